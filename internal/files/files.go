@@ -1,0 +1,114 @@
+// Package files reads files of bounded size and replaces files atomically.
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// ErrTooLarge is wrapped by the error for input past its limit.
+var ErrTooLarge = errors.New("too large")
+
+// Read returns the content of a regular file of at most limit bytes.
+// It does not block on a pipe that stands in the file's place.
+func Read(path string, limit int64) ([]byte, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	data, err := ReadAll(f, limit)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	return data, nil
+}
+
+// ReadAll reads r to its end, unless it holds more than limit bytes.
+func ReadAll(r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%w: the limit is %d KiB", ErrTooLarge, limit>>10)
+	}
+	return data, err
+}
+
+// Replace puts data at path, readable by all, so that a reader sees the old content or
+// the new and never a part. The temporary name is fixed, so that a killed writer leaves
+// nothing to pile up: callers see to it that a path has one writer at a time.
+func Replace(path string, data []byte) error { return replace(path, data, false) }
+
+// ReplaceDurably is Replace for a file that must also survive a power cut.
+func ReplaceDurably(path string, data []byte) error { return replace(path, data, true) }
+
+func replace(path string, data []byte, durable bool) error {
+	temp := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
+	_ = os.Remove(temp)
+	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	err = errors.Join(err, f.Chmod(0o644)) // PBS runs prologues with umask 077
+	if durable {
+		err = errors.Join(err, f.Sync())
+	}
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp)
+		return err
+	}
+	if !durable {
+		return nil
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// MakeDir creates a directory and its missing parents, readable by all whatever the umask.
+// It refuses a directory that another user could change, since root writes there.
+func MakeDir(dir string) error {
+	if err := create(dir); err != nil {
+		return err
+	}
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	if uid := Owner(info); uid != 0 && uid != os.Geteuid() || info.Mode()&0o002 != 0 {
+		return fmt.Errorf("%s can be changed by other users; run: chown root %[1]s && chmod 755 %[1]s", dir)
+	}
+	return nil
+}
+
+func create(dir string) error {
+	err := os.Mkdir(dir, 0o755)
+	if errors.Is(err, fs.ErrNotExist) && filepath.Dir(dir) != dir {
+		if err = create(filepath.Dir(dir)); err == nil {
+			err = os.Mkdir(dir, 0o755)
+		}
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return os.Chmod(dir, 0o755)
+}
+
+// Owner is the uid that owns a file.
+func Owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }

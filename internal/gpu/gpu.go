@@ -1,0 +1,212 @@
+// Package gpu holds the plain values that describe a host's GPUs.
+//
+// The JSON form of Inventory is what nvmlprobe prints and what a simulation file holds.
+// A nil pointer or slice means "unknown", which is never the same as zero or none.
+package gpu
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Inventory is the result of one probe.
+type Inventory struct {
+	Driver string `json:"driver,omitempty"`
+	// Source is "nvml", "nvidia-smi" or "simulate".
+	Source string `json:"-"`
+	// Fallback says why NVML was not used, when nvidia-smi stood in for it.
+	Fallback string   `json:"-"`
+	GPUs     []Device `json:"gpus"`
+}
+
+// Device is a card, or a MIG slice of one.
+type Device struct {
+	// Index is the card's place in bus order. Slice counts a card's MIG slices from 0
+	// and is nil for a whole card.
+	Index int  `json:"-"`
+	Slice *int `json:"-"`
+
+	UUID       string  `json:"uuid,omitempty"`
+	BusID      string  `json:"bus_id,omitempty"` // as in sysfs: 0000:03:00.0
+	Minor      *int    `json:"minor,omitempty"`  // the N of /dev/nvidiaN
+	Name       string  `json:"name,omitempty"`
+	Capability float64 `json:"compute_capability,omitempty"` // 8.6; 0 when unknown
+
+	MemoryTotalMiB *int64    `json:"memory_total_mib,omitempty"`
+	MemoryUsedMiB  *int64    `json:"memory_used_mib,omitempty"` // without the driver's reserve
+	Utilization    *int      `json:"utilization_percent,omitempty"`
+	EnergyMJ       *uint64   `json:"energy_mj,omitempty"` // millijoules since the driver loaded
+	Processes      []Process `json:"processes,omitzero"`
+
+	Display     bool        `json:"display,omitempty"`
+	Persistence *bool       `json:"persistence,omitempty"`
+	ComputeMode ComputeMode `json:"compute_mode,omitempty"`
+
+	Health
+	Links
+
+	// MIG is set on a card that is split. Only its Slices can be leased.
+	MIG    bool     `json:"mig,omitempty"`
+	Slices []Device `json:"slices,omitempty"`
+}
+
+// Health is what the driver says is wrong with a card. The zero value is a sound card.
+type Health struct {
+	// Lost is the driver's error for a card that it cannot reach.
+	Lost       string `json:"lost,omitempty"`
+	NeedsReset bool   `json:"needs_reset,omitempty"`
+	// ECCErrors counts uncorrected errors since the driver loaded, not over the card's life.
+	ECCErrors    uint64 `json:"ecc_errors,omitempty"`
+	RemapPending bool   `json:"remap_pending,omitempty"`
+	RemapFailed  bool   `json:"remap_failed,omitempty"`
+	Xids         []Xid  `json:"xids,omitempty"`
+}
+
+// Xid is an error that the driver wrote to the kernel log.
+type Xid struct {
+	Code int       `json:"code"`
+	Time time.Time `json:"time,omitzero"`
+}
+
+// Links says how a card is wired to the rest of the host.
+type Links struct {
+	// NVLinks counts active links by the bus id of the peer. Links to a switch
+	// are counted under NVSwitch.
+	NVLinks map[string]int `json:"nvlinks,omitempty"`
+	// Bridges is the path from the PCI root down to the card, the card left out.
+	Bridges  []string `json:"bridges,omitempty"`
+	NUMANode *int     `json:"numa_node,omitempty"`
+	CPUs     string   `json:"cpus,omitempty"` // a kernel CPU list: 0-7,16-23
+}
+
+// NVSwitch is the key of Links.NVLinks for links that end at a switch.
+const NVSwitch = "switch"
+
+// ComputeMode says who may create a context on a card. It is empty when unknown.
+type ComputeMode string
+
+// The compute modes.
+const (
+	ModeDefault    ComputeMode = "default"
+	ModeExclusive  ComputeMode = "exclusive_process"
+	ModeProhibited ComputeMode = "prohibited"
+)
+
+// Process is a process that has a context on a device.
+type Process struct {
+	PID       int         `json:"pid"`
+	Type      ProcessType `json:"type"`
+	Name      string      `json:"name,omitempty"`
+	MemoryMiB *int64      `json:"memory_mib,omitempty"`
+}
+
+// ProcessType tells a display server from a process that computes.
+type ProcessType string
+
+// The process types. A process that both draws and computes is Compute.
+const (
+	Compute  ProcessType = "compute"
+	Graphics ProcessType = "graphics"
+)
+
+// ID is the device's identity: its UUID, or its bus id if it has none.
+func (d Device) ID() string { return cmp.Or(d.UUID, d.BusID) }
+
+// Label is the short name that people use: "1" for a card, "1:0" for its first slice.
+func (d Device) Label() string {
+	if d.Slice != nil {
+		return strconv.Itoa(d.Index) + ":" + strconv.Itoa(*d.Slice)
+	}
+	return strconv.Itoa(d.Index)
+}
+
+// Is reports whether name is the device's label, UUID or bus id, in any letter case.
+// A card's label and bus id also name its slices.
+func (d Device) Is(name string) bool {
+	return name != "" && (name == d.Label() || name == strconv.Itoa(d.Index) ||
+		strings.EqualFold(name, d.UUID) || strings.EqualFold(name, d.BusID))
+}
+
+// Model is the name without vendor words or spaces, so that a job can ask for it:
+// "NVIDIA GeForce RTX 3090" is "RTX_3090".
+func (d Device) Model() string {
+	words := slices.DeleteFunc(strings.Fields(d.Name), func(w string) bool {
+		return w == "NVIDIA" || w == "Tesla" || w == "GeForce"
+	})
+	return strings.Join(words, "_")
+}
+
+// IsModel reports whether the model or the full name matches one of the globs
+// in pattern, which are separated by "|". Letter case is ignored.
+func (d Device) IsModel(pattern string) bool {
+	fold := func(s string) string { return strings.ToLower(strings.ReplaceAll(s, " ", "_")) }
+	for glob := range strings.SplitSeq(fold(pattern), "|") {
+		for _, name := range []string{d.Model(), d.Name} {
+			if ok, _ := path.Match(glob, fold(name)); ok {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Computing lists the processes that compute on the device.
+func (d Device) Computing() []Process {
+	var found []Process
+	for _, p := range d.Processes {
+		if p.Type != Graphics {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+// DrivesDisplay reports whether a screen is attached or a display server runs on the card.
+func (d Device) DrivesDisplay() bool {
+	return d.Display || len(d.Computing()) < len(d.Processes)
+}
+
+// Units numbers the cards in bus order and returns what can be leased: each whole card,
+// and each slice of a split one. A split card without slices stands for itself.
+func Units(cards []Device) []Device {
+	cards = slices.Clone(cards)
+	slices.SortStableFunc(cards, func(a, b Device) int { return cmp.Compare(a.BusID, b.BusID) })
+	var units []Device
+	for i, card := range cards {
+		card.Index = i
+		if len(card.Slices) == 0 {
+			units = append(units, card)
+		}
+		for n, slice := range card.Slices {
+			unit := card
+			unit.Slice, unit.MIG, unit.Slices = &n, false, nil
+			unit.UUID, unit.Name = slice.UUID, cmp.Or(slice.Name, card.Name)
+			unit.MemoryTotalMiB, unit.MemoryUsedMiB = slice.MemoryTotalMiB, slice.MemoryUsedMiB
+			unit.Processes, unit.Utilization, unit.EnergyMJ = slice.Processes, nil, nil
+			units = append(units, unit)
+		}
+	}
+	return units
+}
+
+// Labels joins the devices' labels with commas.
+func Labels(devices []Device) string {
+	labels := make([]string, len(devices))
+	for i, d := range devices {
+		labels[i] = d.Label()
+	}
+	return strings.Join(labels, ",")
+}
+
+// IDs lists the devices' identities.
+func IDs(devices []Device) []string {
+	ids := make([]string, len(devices))
+	for i, d := range devices {
+		ids[i] = d.ID()
+	}
+	return ids
+}

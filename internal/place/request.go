@@ -1,0 +1,33 @@
+// Package place chooses GPUs. It is pure: the same candidates and request give the same answer.
+package place
+
+// Policy ranks devices that are equally well linked.
+type Policy string
+
+// The policies. The zero value is Packed.
+const (
+	// Packed keeps well-linked sets, and the larger cards, for later jobs.
+	Packed          Policy = ""
+	MostMemory      Policy = "memory"
+	MostMemoryShare Policy = "share"
+	FewestProcesses Policy = "processes"
+)
+
+// Request says what a job or command needs.
+type Request struct {
+	Count int
+	// Only, when set, limits the choice to the devices with these labels, UUIDs or bus ids.
+	Only []string
+	// Prefer lists card indices to take when they are free and fit.
+	Prefer []int
+
+	MinMemoryMiB     int64   // of the device, used or not
+	MinFreeMemoryMiB int64   // not in use now
+	Model            string  // as gpu.Device.IsModel reads it
+	MinCapability    float64 // 7.5
+
+	Policy Policy
+	// Share takes the least-used leased or busy devices when too few are free.
+	// A device in exclusive compute mode is never shared.
+	Share bool
+}

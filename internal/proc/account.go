@@ -1,0 +1,67 @@
+package proc
+
+import (
+	"context"
+	"fmt"
+	"os/user"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/run"
+)
+
+// Account is an entry of the password database.
+type Account struct {
+	Name     string
+	UID, GID int
+}
+
+// FindAccount looks up a user name or a uid. Without cgo, os/user reads /etc/passwd only,
+// so getent answers for LDAP and NIS accounts.
+func FindAccount(key string) (Account, error) {
+	u, err := user.Lookup(key)
+	if err != nil {
+		u, err = user.LookupId(key)
+	}
+	if err != nil {
+		fields := strings.Split(system("getent", "passwd", "--", key), ":")
+		if len(fields) < 4 {
+			return Account{}, fmt.Errorf("there is no user %q on this host", key)
+		}
+		u = &user.User{Username: fields[0], Uid: fields[2], Gid: fields[3]}
+	}
+	account := Account{Name: u.Username}
+	if _, err := fmt.Sscan(u.Uid+" "+u.Gid, &account.UID, &account.GID); err != nil {
+		return Account{}, fmt.Errorf("the ids of user %q: %w", key, err)
+	}
+	return account, nil
+}
+
+// Groups lists the groups that the account belongs to.
+func (a Account) Groups() []uint32 {
+	var groups []uint32
+	for _, field := range strings.Fields(system("id", "-G", "--", a.Name)) {
+		if gid, err := strconv.ParseUint(field, 10, 32); err == nil {
+			groups = append(groups, uint32(gid))
+		}
+	}
+	return groups
+}
+
+// UserName names a uid, by its number if need be.
+func UserName(uid int) string {
+	if account, err := FindAccount(strconv.Itoa(uid)); err == nil {
+		return account.Name
+	}
+	return strconv.Itoa(uid)
+}
+
+func system(name string, args ...string) string {
+	path, err := run.Find(name)
+	if err != nil {
+		return ""
+	}
+	out, _ := run.Command{Path: path, Args: args, Env: []string{}, Timeout: 5 * time.Second}.Output(context.Background())
+	return string(out)
+}

@@ -1,0 +1,174 @@
+// Package proc reads Linux processes and accounts.
+package proc
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/gpulease/gpulease/internal/files"
+)
+
+const environLimit = 8 << 20
+
+// ID names one process for as long as the machine is up: a pid alone is used again.
+type ID struct {
+	PID   int    `json:"pid"`
+	Start uint64 `json:"start"` // clock ticks after boot
+}
+
+// Process is what /proc/PID/stat says.
+type Process struct {
+	ID
+	Name    string
+	Parent  int
+	Session int
+	Zombie  bool
+}
+
+func file(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// Stat describes a process. The error wraps fs.ErrNotExist when there is none.
+func Stat(pid int) (Process, error) {
+	data, err := os.ReadFile(file(pid, "stat"))
+	if errors.Is(err, syscall.ESRCH) {
+		err = fs.ErrNotExist
+	}
+	if err != nil {
+		return Process{}, err
+	}
+	return parseStat(string(data))
+}
+
+// parseStat splits at the last ")", since a process chooses its own name.
+func parseStat(line string) (Process, error) {
+	open, end := strings.IndexByte(line, '('), strings.LastIndexByte(line, ')')
+	fields := strings.Fields(line[end+1:])
+	if open < 1 || end < open || len(fields) < 20 {
+		return Process{}, fmt.Errorf("malformed process status %q", line)
+	}
+	// A main thread that has ended shows as Z while the other threads run on.
+	p := Process{Name: line[open+1 : end], Zombie: fields[0] == "Z" && fields[17] == "1" || fields[0] == "X"}
+	var errs [4]error
+	p.PID, errs[0] = strconv.Atoi(line[:open-1])
+	p.Parent, errs[1] = strconv.Atoi(fields[1])
+	p.Session, errs[2] = strconv.Atoi(fields[3])
+	p.Start, errs[3] = strconv.ParseUint(fields[19], 10, 64)
+	return p, errors.Join(errs[:]...)
+}
+
+// Alive reports whether this very process still runs. In doubt it does.
+func (id ID) Alive() bool {
+	p, err := Stat(id.PID)
+	if err != nil {
+		// With hidepid, /proc hides other users' processes, but kill(2) still answers.
+		return id.PID > 0 && !errors.Is(syscall.Kill(id.PID, 0), syscall.ESRCH)
+	}
+	return p.Start == id.Start && !p.Zombie
+}
+
+// Kill ends this very process, and no other that has taken its pid.
+func (id ID) Kill() error {
+	p, err := os.FindProcess(id.PID) // holds a pidfd where the kernel has them
+	if err != nil {
+		return err
+	}
+	defer func() { _ = p.Release() }()
+	if !id.Alive() {
+		return nil
+	}
+	return p.Kill()
+}
+
+// All lists the live processes.
+func All() []Process {
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
+	var all []Process
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err == nil {
+			if p, err := Stat(pid); err == nil && !p.Zombie {
+				all = append(all, p)
+			}
+		}
+	}
+	return all
+}
+
+// Ancestors lists a process, its parent, and so on up to init.
+func Ancestors(pid int) []Process {
+	var line []Process
+	for pid > 0 && len(line) < 1000 {
+		p, err := Stat(pid)
+		if err != nil {
+			break
+		}
+		line, pid = append(line, p), p.Parent
+	}
+	return line
+}
+
+// Credentials returns a process's real uid and its supplementary groups.
+func Credentials(pid int) (uid int, groups []int, err error) {
+	data, err := os.ReadFile(file(pid, "status"))
+	if err != nil {
+		return 0, nil, err
+	}
+	numbers := func(key string) (found []int) {
+		_, rest, _ := strings.Cut(string(data), "\n"+key+":")
+		line, _, _ := strings.Cut(rest, "\n")
+		for _, field := range strings.Fields(line) {
+			if n, err := strconv.Atoi(field); err == nil {
+				found = append(found, n)
+			}
+		}
+		return found
+	}
+	uids := numbers("Uid")
+	if len(uids) == 0 {
+		return 0, nil, fmt.Errorf("process %d shows no uid", pid)
+	}
+	return uids[0], numbers("Groups"), nil
+}
+
+// Environ returns the variables that a process started with, or nil if they cannot be read.
+func Environ(pid int) []string { return words(pid, "environ") }
+
+// Arguments returns a process's command line, or nil if it cannot be read.
+func Arguments(pid int) []string { return words(pid, "cmdline") }
+
+func words(pid int, name string) []string {
+	data, _ := files.Read(file(pid, name), environLimit)
+	if len(data) == 0 {
+		return nil
+	}
+	return strings.Split(string(bytes.TrimSuffix(data, []byte{0})), "\x00")
+}
+
+// Lookup returns the last value of a variable in a list of NAME=value entries.
+func Lookup(environ []string, name string) (value string, found bool) {
+	for _, entry := range environ {
+		if v, ok := strings.CutPrefix(entry, name+"="); ok {
+			value, found = v, true
+		}
+	}
+	return value, found
+}
+
+// Cwd returns a process's working directory.
+func Cwd(pid int) (string, error) { return os.Readlink(file(pid, "cwd")) }
+
+// BootID changes each time that the machine starts.
+func BootID() string {
+	data, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(data))
+}

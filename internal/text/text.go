@@ -1,0 +1,73 @@
+// Package text keeps users' text (job names, commands, reasons) from being taken for
+// anything else, and formats the few quantities that people read.
+package text
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// Plain makes s safe for one line of a terminal or a log: every character that does not
+// print, line ends and escape codes included, becomes "?".
+func Plain(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) {
+			return r
+		}
+		return '?'
+	}, s)
+}
+
+// Cut shortens s to at most limit characters, ending with "…" if any were dropped.
+func Cut(s string, limit int) string {
+	runes := []rune(s)
+	if len(runes) <= limit {
+		return s
+	}
+	if limit < 1 {
+		return ""
+	}
+	return string(runes[:limit-1]) + "…"
+}
+
+// Quote makes s one word of a POSIX shell.
+func Quote(s string) string {
+	const bare = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%"
+	if s != "" && strings.Trim(s, bare) == "" {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// Command writes a command line that can be pasted into a shell.
+func Command(args ...string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		words[i] = Quote(arg)
+	}
+	return strings.Join(words, " ")
+}
+
+// Age writes a duration in at most two units: 42s, 7m05s, 3h20m, 10d04h.
+func Age(d time.Duration) string {
+	s := int64(max(d, 0) / time.Second)
+	switch {
+	case s < 60:
+		return fmt.Sprintf("%ds", s)
+	case s < 3600:
+		return fmt.Sprintf("%dm%02ds", s/60, s%60)
+	case s < 86400:
+		return fmt.Sprintf("%dh%02dm", s/3600, s%3600/60)
+	}
+	return fmt.Sprintf("%dd%02dh", s/86400, s%86400/3600)
+}
+
+// Count writes "1 GPU" or "2 GPUs".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
