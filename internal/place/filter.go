@@ -1,0 +1,83 @@
+package place
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+)
+
+// Fits reports whether the device passes Only and the filters, whatever its state.
+func (r Request) Fits(d gpu.Device) bool { return r.misfit(d) == "" }
+
+// misfit says why the device does not fit, or nothing if it does.
+func (r Request) misfit(d gpu.Device) string {
+	if len(r.Only) > 0 && !slices.ContainsFunc(r.Only, d.Is) {
+		return "not asked for"
+	}
+	// Naming a card is not enough: "0,1" must not become two slices of card 0.
+	namesSlice := func(name string) bool { return name == d.Label() || strings.EqualFold(name, d.UUID) }
+	if d.Slice != nil && r.Count > 1 && !slices.ContainsFunc(r.Only, namesSlice) {
+		return "a MIG slice, which cannot be combined with others"
+	}
+	total, used := d.MemoryTotalMiB, d.MemoryUsedMiB
+	least := max(r.MinMemoryMiB, r.MinFreeMemoryMiB)
+	switch {
+	case r.Model != "" && d.Name == "":
+		return "model unknown"
+	case r.Model != "" && !d.IsModel(r.Model):
+		return "model is " + d.Model()
+	case r.MinCapability > 0 && d.Capability == 0:
+		return "compute capability unknown"
+	case d.Capability < r.MinCapability:
+		return fmt.Sprintf("compute capability is %.1f", d.Capability)
+	case least > 0 && total == nil:
+		return "memory unknown"
+	case least > 0 && *total < least:
+		return fmt.Sprintf("has only %d MiB", *total)
+	case r.MinFreeMemoryMiB > 0 && used == nil:
+		return "free memory unknown"
+	case r.MinFreeMemoryMiB > 0 && *total-*used < r.MinFreeMemoryMiB:
+		return fmt.Sprintf("has only %d MiB free", max(*total-*used, 0))
+	}
+	return ""
+}
+
+// couldFit reports whether the device might fit if it were free and sound.
+func (r Request) couldFit(c gpu.Candidate) bool {
+	if c.State != gpu.Free {
+		c.MemoryUsedMiB = new(int64(0))
+	}
+	if c.State == gpu.Unavailable { // a card that is out of reach cannot tell what it is
+		if c.Name == "" {
+			r.Model = ""
+		}
+		if c.Capability == 0 {
+			r.MinCapability = 0
+		}
+		if c.MemoryTotalMiB == nil {
+			r.MinMemoryMiB, r.MinFreeMemoryMiB = 0, 0
+		}
+	}
+	return r.Fits(c.Device)
+}
+
+// objection says why the candidate cannot be taken now, or nothing if it can.
+// Of two reasons it gives the one that waiting will not cure.
+func (r Request) objection(c gpu.Candidate) string {
+	state := cmp.Or(c.Reason, string(c.State), "state unknown")
+	shared := r.Share && (c.State == gpu.Leased || c.State == gpu.Busy)
+	switch {
+	case c.State != gpu.Free && !r.couldFit(c):
+		return r.misfit(c.Device)
+	case c.State != gpu.Free && !shared:
+		return state
+	case shared && c.ComputeMode == gpu.ModeExclusive:
+		return state + ", and its exclusive compute mode forbids sharing"
+	case c.MIG:
+		return "in MIG mode with no slices"
+	}
+	return r.misfit(c.Device)
+}

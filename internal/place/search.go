@@ -1,0 +1,157 @@
+package place
+
+import (
+	"slices"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+)
+
+const (
+	// exhaustiveLimit is 16 choose 8: every request on up to 16 devices is searched in full.
+	exhaustiveLimit = 12870
+	// greedyStarts bounds the work on larger hosts.
+	greedyStarts = 32
+	// unknownMiB is more memory than any set of cards has.
+	unknownMiB = 1 << 40
+)
+
+// cost is what taking a device, or a set, costs. Its fields are in order of weight.
+type cost struct {
+	apart int64 // minus the closeness within the job's set
+	// spoils is the closeness to all free devices. Among equally linked sets, the one
+	// with the least leaves the best-linked devices to later jobs.
+	spoils int64
+	size   int64
+	used   int64
+}
+
+func (c cost) plus(d cost) cost {
+	return cost{c.apart + d.apart, c.spoils + d.spoils, c.size + d.size, c.used + d.used}
+}
+
+func (c cost) less(d cost) bool {
+	switch {
+	case c.apart != d.apart:
+		return c.apart < d.apart
+	case c.spoils != d.spoils:
+		return c.spoils < d.spoils
+	case c.size != d.size:
+		return c.size < d.size
+	}
+	return c.used < d.used
+}
+
+// search finds the cheapest subset of a pool. The first found wins a tie, which favours low indices.
+type search struct {
+	costs []cost // of adding each device to the set at hand
+	pairs [][]int64
+
+	set, bestSet []int
+	bestCost     cost
+}
+
+// newSearch prepares to add devices of pool to those already taken.
+func newSearch(pool, taken, free []*gpu.Device, policy Policy) *search {
+	s := &search{costs: make([]cost, len(pool)), pairs: make([][]int64, len(pool))}
+	for i, d := range pool {
+		c := cost{used: mebibytes(d.MemoryUsedMiB)}
+		if policy == Packed {
+			c.size = mebibytes(d.MemoryTotalMiB)
+		}
+		for _, other := range taken {
+			c.apart -= closeness(d, other)
+		}
+		for _, other := range free {
+			c.spoils += closeness(d, other)
+		}
+		s.costs[i], s.pairs[i] = c, make([]int64, len(pool))
+		for j, other := range pool[:i] {
+			s.pairs[i][j] = closeness(d, other)
+			s.pairs[j][i] = s.pairs[i][j]
+		}
+	}
+	return s
+}
+
+func mebibytes(v *int64) int64 { return int64(min(known(v), unknownMiB)) }
+
+// best returns the positions in the pool of the count devices to take.
+func (s *search) best(count int) []int {
+	if fewSubsets(len(s.costs), count) {
+		s.tryAll(0, count, cost{})
+		return s.bestSet
+	}
+	s.grow(s.cheapest(make([]bool, len(s.costs))), count)
+	starts := min(len(s.costs), greedyStarts)
+	for i := range starts {
+		s.grow(i*len(s.costs)/starts, count)
+	}
+	return s.bestSet
+}
+
+func fewSubsets(n, k int) bool {
+	subsets := 1
+	for i := 0; i < min(k, n-k) && subsets <= exhaustiveLimit; i++ {
+		subsets = subsets * (n - i) / (i + 1)
+	}
+	return subsets <= exhaustiveLimit
+}
+
+// tryAll completes the set in every way with missing devices from position first on.
+func (s *search) tryAll(first, missing int, sum cost) {
+	if missing == 0 {
+		s.offer(sum)
+		return
+	}
+	for i := first; i+missing <= len(s.costs); i++ {
+		next := sum.plus(s.costs[i])
+		s.push(i)
+		s.tryAll(i+1, missing-1, next)
+		s.pop()
+	}
+}
+
+// grow starts with one device and adds the cheapest next one until the set is complete.
+func (s *search) grow(start, count int) {
+	var sum cost
+	in := make([]bool, len(s.costs))
+	for i := start; len(s.set) < count; i = s.cheapest(in) {
+		sum, in[i] = sum.plus(s.costs[i]), true
+		s.push(i)
+	}
+	s.offer(sum)
+	for range count {
+		s.pop()
+	}
+}
+
+func (s *search) cheapest(skip []bool) int {
+	found := -1
+	for i, c := range s.costs {
+		if !skip[i] && (found < 0 || c.less(s.costs[found])) {
+			found = i
+		}
+	}
+	return found
+}
+
+func (s *search) offer(sum cost) {
+	if s.bestSet == nil || sum.less(s.bestCost) {
+		s.bestSet, s.bestCost = slices.Clone(s.set), sum
+	}
+}
+
+func (s *search) push(i int) {
+	s.set = append(s.set, i)
+	for j, closeness := range s.pairs[i] {
+		s.costs[j].apart -= closeness
+	}
+}
+
+func (s *search) pop() {
+	last := len(s.set) - 1
+	for j, closeness := range s.pairs[s.set[last]] {
+		s.costs[j].apart += closeness
+	}
+	s.set = s.set[:last]
+}
