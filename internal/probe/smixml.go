@@ -1,0 +1,226 @@
+package probe
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/xml"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe/pci"
+)
+
+// smiReport is the output of nvidia-smi -q -x. Every value is text, since any of them may
+// be "N/A" or the text of an error.
+type smiReport struct {
+	XMLName xml.Name  `xml:"nvidia_smi_log"`
+	Driver  string    `xml:"driver_version"`
+	Cards   []smiCard `xml:"gpu"`
+}
+
+type smiCard struct {
+	ID          string    `xml:"id,attr"`
+	BusID       string    `xml:"pci>pci_bus_id"`
+	Name        string    `xml:"product_name"`
+	UUID        string    `xml:"uuid"`
+	Minor       string    `xml:"minor_number"`
+	Memory      smiMemory `xml:"fb_memory_usage"`
+	Utilization string    `xml:"utilization>gpu_util"`
+	// display_mode and display_attached say yes on a headless A100 or H200.
+	Display     string        `xml:"display_active"`
+	Persistence string        `xml:"persistence_mode"`
+	ComputeMode string        `xml:"compute_mode"`
+	Processes   *smiProcesses `xml:"processes"`
+	MIG         string        `xml:"mig_mode>current_mig"`
+	Slices      []smiSlice    `xml:"mig_devices>mig_device"`
+
+	Recovery      string `xml:"gpu_recovery_action"`
+	Reset         string `xml:"gpu_reset_status>reset_required"`
+	DrainAndReset string `xml:"gpu_reset_status>drain_and_reset_recommended"`
+	ECC           smiECC `xml:"ecc_errors>volatile"`
+	RemapPending  string `xml:"remapped_rows>remapped_row_pending"`
+	RemapFailed   string `xml:"remapped_rows>remapped_row_failure"`
+	RetirePending string `xml:"retired_pages>pending_retirement"`
+	RetireOldName string `xml:"retired_pages>pending_blacklist"`
+}
+
+type smiMemory struct {
+	Total string `xml:"total"`
+	Used  string `xml:"used"`
+}
+
+// smiECC holds the uncorrected errors under the names of several generations of driver.
+type smiECC struct {
+	DoubleBit  string `xml:"double_bit>total"`
+	DRAM       string `xml:"dram_uncorrectable"`
+	SRAM       string `xml:"sram_uncorrectable"`
+	SRAMParity string `xml:"sram_uncorrectable_parity"`
+	SRAMSECDED string `xml:"sram_uncorrectable_secded"`
+}
+
+type smiInstance struct {
+	GPU     string `xml:"gpu_instance_id"`
+	Compute string `xml:"compute_instance_id"`
+}
+
+type smiSlice struct {
+	smiInstance
+	Index  string    `xml:"index"`
+	Memory smiMemory `xml:"fb_memory_usage"`
+}
+
+type smiProcesses struct {
+	Text string `xml:",chardata"`
+	List []struct {
+		smiInstance
+		PID    string `xml:"pid"`
+		Type   string `xml:"type"`
+		Name   string `xml:"process_name"`
+		Memory string `xml:"used_memory"`
+	} `xml:"process_info"`
+}
+
+func parseReport(data []byte) (smiReport, error) {
+	if bytes.Count(data, []byte("<gpu>"))+bytes.Count(data, []byte("<gpu ")) > deviceLimit {
+		return smiReport{}, fmt.Errorf("it lists more than %d GPUs", deviceLimit)
+	}
+	var report smiReport
+	err := xml.Unmarshal(escapeNames(data), &report)
+	return report, err
+}
+
+// escapeNames makes process names safe to parse. Users choose them, and a name with "&", "<"
+// or a byte that XML forbids must not cost the host its inventory.
+func escapeNames(data []byte) []byte {
+	const start, end = "<process_name>", "</process_name>"
+	var out bytes.Buffer
+	for {
+		before, rest, found := bytes.Cut(data, []byte(start))
+		name, after, closed := bytes.Cut(rest, []byte(end))
+		if !found || !closed {
+			return append(out.Bytes(), data...)
+		}
+		out.Write(before)
+		out.WriteString(start)
+		plain := strings.NewReplacer("&amp;", "&", "&lt;", "<", "&gt;", ">").Replace(string(name))
+		_ = xml.EscapeText(&out, []byte(plain))
+		out.WriteString(end)
+		data = after
+	}
+}
+
+func (c smiCard) split() bool { return is(c.MIG, "Enabled") }
+
+// device converts the card, with the UUIDs of its slices from list.
+func (c smiCard) device(list []listed) gpu.Device {
+	d := gpu.Device{
+		UUID:           identity(c.UUID),
+		BusID:          cmp.Or(pci.BusID(c.BusID), pci.BusID(c.ID)),
+		Minor:          smallNumber(c.Minor),
+		Name:           strings.TrimSpace(c.Name),
+		MemoryTotalMiB: number(c.Memory.Total),
+		MemoryUsedMiB:  number(c.Memory.Used),
+		Utilization:    smallNumber(c.Utilization),
+		Processes:      c.Processes.on(nil),
+		Display:        is(c.Display, "Enabled"),
+		Health:         c.health(),
+		MIG:            c.split(),
+	}
+	d.ComputeMode, _ = computeMode(strings.TrimSpace(c.ComputeMode))
+	if is(c.Persistence, "Enabled", "Disabled") {
+		d.Persistence = new(is(c.Persistence, "Enabled"))
+	}
+	card := slices.IndexFunc(list, func(l listed) bool { return l.uuid == d.UUID })
+	if !d.MIG || card < 0 {
+		return d
+	}
+	for _, entry := range list[card].slices {
+		slice := gpu.Device{UUID: entry.uuid, Name: d.Name + " MIG " + entry.profile}
+		if i := slices.IndexFunc(c.Slices, func(s smiSlice) bool { return is(s.Index, entry.index) }); i >= 0 {
+			s := c.Slices[i]
+			slice.MemoryTotalMiB, slice.MemoryUsedMiB = number(s.Memory.Total), number(s.Memory.Used)
+			slice.Processes = c.Processes.on(&s.smiInstance)
+		}
+		d.Slices = append(d.Slices, slice)
+	}
+	return d
+}
+
+func (c smiCard) health() gpu.Health {
+	recovery := strings.ToLower(c.Recovery)
+	h := gpu.Health{
+		NeedsReset: is(c.Reset, "Yes") || is(c.DrainAndReset, "Yes") ||
+			strings.Contains(recovery, "reset") || strings.Contains(recovery, "reboot"),
+		RemapPending: is(c.RemapPending, "Yes") || is(c.RetirePending, "Yes") || is(c.RetireOldName, "Yes"),
+		RemapFailed:  is(c.RemapFailed, "Yes"),
+	}
+	for _, count := range []string{c.ECC.DoubleBit, c.ECC.DRAM, c.ECC.SRAM, c.ECC.SRAMParity, c.ECC.SRAMSECDED} {
+		if n := number(count); n != nil {
+			h.ECCErrors += uint64(*n)
+		}
+	}
+	for _, value := range []string{c.UUID, c.Memory.Total, c.Memory.Used, c.ComputeMode, c.Utilization} {
+		h.NeedsReset = h.NeedsReset || is(value, "GPU requires reset")
+		if is(value, "GPU is lost") {
+			h.Lost = "GPU is lost"
+		}
+	}
+	if is(c.Memory.Total, "Unknown Error") {
+		h.Lost = cmp.Or(h.Lost, "Unknown Error")
+	}
+	return h
+}
+
+// on lists the processes of one MIG instance, or all of them for nil. It returns nil where
+// the card gives no list. A process in no named instance counts on every slice.
+func (p *smiProcesses) on(instance *smiInstance) []gpu.Process {
+	if p == nil || len(p.List) == 0 && !is(p.Text, "", "None") {
+		return nil
+	}
+	found := []gpu.Process{}
+	for _, entry := range p.List {
+		if instance != nil && number(entry.GPU) != nil && entry.smiInstance != *instance {
+			continue
+		}
+		process := gpu.Process{Type: processType(strings.TrimSpace(entry.Type)), Name: entry.Name, MemoryMiB: number(entry.Memory)}
+		if pid := smallNumber(entry.PID); pid != nil {
+			process.PID = *pid
+		}
+		found = append(found, process)
+	}
+	return found
+}
+
+func is(value string, words ...string) bool {
+	value = strings.Trim(value, "[] \t\r\n")
+	return slices.ContainsFunc(words, func(word string) bool { return strings.EqualFold(value, word) })
+}
+
+// identity is the UUID in value, or "" if value is "N/A" or an error.
+func identity(value string) string {
+	value = strings.TrimSpace(value)
+	if !strings.HasPrefix(value, "GPU-") && !strings.HasPrefix(value, "MIG-") || strings.Contains(value, "?") {
+		return ""
+	}
+	return value
+}
+
+// number reads "42", "42 MiB" or "42 %". Anything else is unknown.
+func number(value string) *int64 {
+	digits, _, _ := strings.Cut(strings.TrimSpace(value), " ")
+	n, err := strconv.ParseUint(digits, 10, 60)
+	if err != nil {
+		return nil
+	}
+	return new(int64(n))
+}
+
+func smallNumber(value string) *int {
+	if n := number(value); n != nil && *n < 1<<31 {
+		return new(int(*n))
+	}
+	return nil
+}

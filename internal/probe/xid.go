@@ -1,0 +1,95 @@
+package probe
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe/pci"
+)
+
+const (
+	recordSize  = 8 << 10 // a read into less than one record fails
+	recordLimit = 1 << 19 // what a log buffer of 32 MiB holds
+)
+
+// xidsByCard holds the latest time of each code, by bus id, so that a flood of one
+// application's errors neither grows it nor pushes a hardware error out.
+type xidsByCard map[string]map[int]time.Time
+
+// readXids reads the kernel's log buffer, without waiting. Where it may not, it finds nothing.
+func readXids(ctx context.Context) xidsByCard {
+	fd, err := syscall.Open("/dev/kmsg", syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	var up syscall.Timespec // the log's clock, too, stands still during a suspend
+	const monotonic = 1
+	_, _, _ = syscall.Syscall(syscall.SYS_CLOCK_GETTIME, monotonic, uintptr(unsafe.Pointer(&up)), 0)
+	return collectXids(ctx, fd, time.Now().Round(0).Add(-time.Duration(up.Nano())))
+}
+
+// collectXids takes one record from each read of fd.
+func collectXids(ctx context.Context, fd int, boot time.Time) xidsByCard {
+	found := xidsByCard{}
+	record := make([]byte, recordSize)
+	for i := 0; i < recordLimit && ctx.Err() == nil; i++ {
+		n, err := syscall.Read(fd, record)
+		if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.EINTR) {
+			continue // EPIPE: the buffer overran us, and reading goes on at its oldest record
+		}
+		if n <= 0 {
+			break
+		}
+		if busID, xid, ok := parseXid(record[:n], boot); ok {
+			if found[busID] == nil {
+				found[busID] = map[int]time.Time{}
+			}
+			found[busID][xid.Code] = xid.Time
+		}
+	}
+	return found
+}
+
+// parseXid reads a record such as
+//
+//	4,1523,86400123456,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=2, GPU has fallen off the bus.
+//
+// It takes only a message that the kernel wrote and that starts so: users choose their
+// processes' names, and those appear inside other messages.
+func parseXid(record []byte, boot time.Time) (busID string, xid gpu.Xid, ok bool) {
+	header, message, _ := bytes.Cut(record, []byte(";"))
+	message, ok = bytes.CutPrefix(message, []byte("NVRM: Xid ("))
+	if !ok {
+		return "", gpu.Xid{}, false
+	}
+	fields := strings.Split(string(header)+",,", ",")
+	address, rest, _ := strings.Cut(string(message), "): ")
+	_, facilityErr := strconv.ParseUint(fields[0], 10, 3) // 0 to 7 are the kernel's priorities
+	micros, timeErr := strconv.ParseUint(fields[2], 10, 53)
+	code, codeErr := strconv.ParseUint(rest[:strings.IndexAny(rest+",", ", \n")], 10, 16)
+	address, _, _ = strings.Cut(strings.TrimPrefix(address, "PCI:"), " ") // MIG adds " GPU-I:05"
+	if busID = pci.BusID(address); busID == "" || cmp.Or(facilityErr, timeErr, codeErr) != nil {
+		return "", gpu.Xid{}, false
+	}
+	return busID, gpu.Xid{Code: int(code), Time: boot.Add(time.Duration(micros) * time.Microsecond)}, true
+}
+
+// of lists a card's Xids, the oldest first.
+func (x xidsByCard) of(busID string) []gpu.Xid {
+	var xids []gpu.Xid
+	for code, at := range x[busID] {
+		xids = append(xids, gpu.Xid{Code: code, Time: at})
+	}
+	slices.SortFunc(xids, func(a, b gpu.Xid) int { return cmp.Or(a.Time.Compare(b.Time), a.Code-b.Code) })
+	return xids
+}
