@@ -210,3 +210,8 @@ func IDs(devices []Device) []string {
 	}
 	return ids
 }
+
+// SameCard reports whether two devices have one identity or sit in one slot.
+func (d Device) SameCard(other Device) bool {
+	return d.ID() == other.ID() || d.BusID != "" && d.BusID == other.BusID
+}

@@ -1,0 +1,52 @@
+// Package health decides whether a GPU is sound: by what the driver reports, and by a site's own test.
+package health
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+)
+
+// Baseline says which of a device's errors no longer count.
+type Baseline struct {
+	ECCErrors uint64    // this many were pardoned
+	XidsUntil time.Time // those logged up to then were pardoned, or have lapsed
+}
+
+// Fault says why a device must not be given out, with what to do. It is empty for a sound one.
+func Fault(d gpu.Device, old Baseline) string {
+	switch {
+	case d.Lost != "":
+		return "lost: " + d.Lost + "; check the card and the kernel log"
+	case d.NeedsReset:
+		return "the driver says that it needs a reset; reset it with nvidia-smi -r, or reboot"
+	case d.RemapFailed:
+		return "row remapping failed; replace the card"
+	case d.RemapPending:
+		return "row remapping is pending; reset it with nvidia-smi -r, or reboot"
+	case d.ECCErrors != 0 && d.ECCErrors != old.ECCErrors:
+		return fmt.Sprintf("uncorrected ECC errors (%d since the driver loaded); reset it, or run gpulease resume %s",
+			d.ECCErrors, d.Label())
+	case d.ComputeMode == gpu.ModeProhibited:
+		return "its compute mode is prohibited; change it with nvidia-smi -c DEFAULT"
+	}
+	for _, xid := range slices.Backward(d.Xids) {
+		if condemns(xid.Code) && (xid.Time.IsZero() || xid.Time.After(old.XidsUntil)) {
+			return fmt.Sprintf("the driver logged Xid %d; check the card, then run gpulease resume %s", xid.Code, d.Label())
+		}
+	}
+	return ""
+}
+
+// condemns is false for the Xids that applications cause, and for those that only inform.
+func condemns(code int) bool {
+	switch code {
+	case 13, 31, 43, 45, 68, 109: // engine exception, page fault, stop, clean-up, video exception, context switch
+		return false
+	case 63, 92: // a row or page was remapped, which RemapPending covers; many corrected errors
+		return false
+	}
+	return true
+}

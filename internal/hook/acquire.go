@@ -1,0 +1,220 @@
+package hook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/place"
+	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/syslog"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+// Job is what a scheduler has booked on this host.
+type Job struct {
+	lease.Owner
+	Request place.Request // a Count of 0 for a job without GPUs
+	Trail   lease.Trail
+	// Alias is the scheduler's customary second name for CUDA_VISIBLE_DEVICES, if any.
+	Alias string
+}
+
+// Acquire leases a job its GPUs, all or none, and tests them. A repeat returns the same lease.
+// After an error the job holds nothing and may be tried again; a shortage is a *place.Refusal.
+func (h Hook) Acquire(ctx context.Context, job Job) (lease.Lease, error) {
+	l, err := h.acquire(ctx, job)
+	if err != nil {
+		syslog.Warn(fmt.Sprintf("job %s of %s: refused: %v", job.Job, job.User, err))
+		return lease.Lease{}, err
+	}
+	if len(l.GPUs) == 0 {
+		syslog.Info(fmt.Sprintf("job %s of %s: asks for no GPU, and sees none", job.Job, job.User))
+		return l, nil
+	}
+	syslog.Info(fmt.Sprintf("job %s of %s: granted GPU %s (%s)", job.Job, job.User, l.Assignment.Labels, l.Assignment.IDs))
+	if h.Config.Job.Announce {
+		h.tell(announcement(l, h.Store.Host))
+	}
+	if wish := missedWish(job, l); wish != "" {
+		h.tell(wish)
+	}
+	return l, nil
+}
+
+func (h Hook) acquire(ctx context.Context, job Job) (lease.Lease, error) {
+	if job.Request.Count <= 0 {
+		return h.recordEmpty(ctx, job)
+	}
+	// Each further round has one GPU more in quarantine, so the loop ends.
+	for {
+		cards, err := h.Cards(ctx, probe.Occupancy)
+		if err != nil {
+			return lease.Lease{}, fmt.Errorf("the GPUs cannot be probed: %w", err)
+		}
+		l, fresh, err := h.grant(ctx, job, cards)
+		if err != nil {
+			return l, err
+		}
+		sound := true
+		if err = l.WriteReceipt(); err == nil && fresh {
+			sound, err = h.check(ctx, l, "before")
+		}
+		if err == nil && sound {
+			if err = h.makeExclusive(ctx, l); err == nil {
+				return l, nil
+			}
+		}
+		if undone := h.withdraw(ctx, l); err != nil || undone != nil {
+			return l, errors.Join(err, undone)
+		}
+	}
+}
+
+// grant chooses and records under the lock. fresh is false for a lease that was there already.
+func (h Hook) grant(ctx context.Context, job Job, cards []gpu.Device) (l lease.Lease, fresh bool, err error) {
+	var gates []*os.File
+	defer func() { lease.CloseAll(gates) }() // only once the ledger is saved
+	var refusal error
+	err = h.update(ctx, cards, func(ledger *lease.Ledger, settle func()) error {
+		if have := ledger.Find(job.Job, job.Run); have != nil {
+			l = *have
+			return nil
+		}
+		endEarlierRuns(ledger, job)
+		settle()
+		view, err := h.Survey(cards, ledger)
+		if err != nil {
+			return err
+		}
+		var devices []gpu.Device
+		// A refusal is no reason to lose what was reclaimed, so it does not fail the update.
+		if devices, gates, refusal = h.choose(view, job); refusal == nil {
+			l, fresh = h.newLease(job, view, devices), true
+			ledger.Leases = append(ledger.Leases, l)
+		}
+		return nil
+	})
+	if err == nil {
+		err = refusal
+	}
+	return l, fresh, err
+}
+
+// endEarlierRuns is needed where the witness is a file that a rerun makes anew.
+func endEarlierRuns(ledger *lease.Ledger, job Job) {
+	for l := ledger.Find(job.Job, ""); l != nil; l = ledger.Find(job.Job, "") {
+		l.Ended = time.Now()
+	}
+}
+
+// choose places the request and binds the gates, again if qwrap takes one first.
+func (h Hook) choose(view node.View, job Job) ([]gpu.Device, []*os.File, error) {
+	request, candidates := job.Request, view.Candidates()
+	request.Prefer, _ = place.SplitName(job.Name)
+	for {
+		devices, err := place.Choose(candidates, request)
+		if err != nil {
+			return nil, nil, err
+		}
+		gates, failed, err := h.Store.Gates().BindAll(gpu.IDs(devices))
+		if !errors.Is(err, lease.ErrTaken) {
+			return devices, gates, err
+		}
+		taken := &candidates[slices.IndexFunc(candidates, func(c gpu.Candidate) bool { return c.ID() == failed })]
+		taken.State, taken.Reason = gpu.Leased, "claimed with qwrap"
+	}
+}
+
+func (h Hook) newLease(job Job, view node.View, devices []gpu.Device) lease.Lease {
+	numbering := node.HostIndices
+	if h.Config.Job.UUIDs {
+		numbering = node.UUIDs
+	} else if h.Config.Confine.Enabled {
+		numbering = node.FromZero
+	}
+	l := lease.Lease{Owner: job.Owner, Started: time.Now(), Trail: job.Trail, Assignment: view.Assign(devices, numbering)}
+	l.Assignment.Alias = job.Alias
+	if len(devices) == 0 {
+		l.Assignment.Nice = h.Config.Job.CPUNice.Value
+	}
+	for _, d := range devices {
+		held := lease.Held{ID: d.ID(), Label: d.Label(), Name: d.Name, Minor: d.Minor}
+		held.Meter.Start(d)
+		if h.Config.Job.ExclusiveMode && d.Slice == nil && d.ComputeMode != gpu.ModeExclusive {
+			held.Restore = gpu.ModeDefault
+		}
+		l.GPUs = append(l.GPUs, held)
+	}
+	return l
+}
+
+// recordEmpty lists a job without GPUs, so that its login shells and tasks find that out.
+// It needs no probe, and a ledger that cannot be written stops the job only if it must be confined.
+func (h Hook) recordEmpty(ctx context.Context, job Job) (lease.Lease, error) {
+	l := h.newLease(job, nil, nil)
+	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
+		if ledger.Find(job.Job, job.Run) == nil {
+			endEarlierRuns(ledger, job)
+			ledger.Leases = append(ledger.Leases, l)
+		}
+		return nil
+	})
+	if err != nil && !h.Config.Confine.Enabled {
+		syslog.Warn(fmt.Sprintf("job %s of %s: not recorded: %v", job.Job, job.User, err))
+		err = nil
+	}
+	return l, err
+}
+
+func (h Hook) makeExclusive(ctx context.Context, l lease.Lease) error {
+	for _, held := range l.GPUs {
+		if held.Restore != "" {
+			if err := h.Prober.SetComputeMode(ctx, held.ID, gpu.ModeExclusive); err != nil {
+				return fmt.Errorf("GPU %s cannot be put into exclusive mode: %w", held.Label, err)
+			}
+		}
+	}
+	return nil
+}
+
+// withdraw takes back a lease whose job never started.
+func (h Hook) withdraw(ctx context.Context, l lease.Lease) error {
+	if err := h.restoreModes(ctx, &l); err != nil {
+		// The lease stays, so that a sweep tries again once the witness is gone.
+		return err
+	}
+	l.RemoveReceipt()
+	return h.Store.Update(ctx, func(ledger *lease.Ledger) error {
+		ledger.Leases = slices.DeleteFunc(ledger.Leases, func(other lease.Lease) bool { return other.Key() == l.Key() })
+		return nil
+	})
+}
+
+func announcement(l lease.Lease, host string) string {
+	var names []string
+	for _, held := range l.GPUs {
+		names = append(names, fmt.Sprintf("GPU %s (%s, %s)", held.Label, held.Name, held.ID))
+	}
+	return fmt.Sprintf("job %s on %s has %s", l.Job, host, strings.Join(names, ", "))
+}
+
+// missedWish tells a job that is named after one GPU that it got another.
+func missedWish(job Job, l lease.Lease) string {
+	wished, _ := place.SplitName(job.Name)
+	for _, index := range wished[:min(len(wished), len(l.GPUs))] {
+		label := fmt.Sprint(index)
+		if !slices.ContainsFunc(l.GPUs, func(h lease.Held) bool { return h.Label == label || strings.HasPrefix(h.Label, label+":") }) {
+			return fmt.Sprintf("the name %s asks for GPU %d, which is not available; the job has GPU %s instead",
+				text.Cut(job.Name, 80), index, l.Assignment.Labels)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,69 @@
+package hook
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gpulease/gpulease/internal/confine"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/syslog"
+)
+
+// Admit is called for each process that is about to become the job or a task of it. It adds
+// the process's trail to the lease and, where that is on, confines it to the lease's GPUs.
+// After an error the process must not run.
+func (h Hook) Admit(ctx context.Context, l lease.Lease, pid int, trail lease.Trail) error {
+	if !h.Config.Confine.Enabled {
+		if len(trail.Groups)+len(trail.Sessions) == 0 {
+			return nil
+		}
+		if err := h.amend(ctx, l, func(l *lease.Lease) { l.Trail.Add(trail) }); err != nil {
+			syslog.Warn(fmt.Sprintf("job %s of %s: a task is not recorded: %v", l.Job, l.User, err))
+		}
+		return nil
+	}
+	if err := h.confine(ctx, l, pid, trail); err != nil {
+		err = fmt.Errorf("the job cannot be confined, and does not run unconfined: %w", err)
+		syslog.Warn(fmt.Sprintf("job %s of %s: %v", l.Job, l.User, err))
+		return err
+	}
+	return nil
+}
+
+func (h Hook) confine(ctx context.Context, l lease.Lease, pid int, trail lease.Trail) error {
+	var minors []int
+	for _, held := range l.GPUs {
+		if held.Minor == nil {
+			return fmt.Errorf("the driver names no device node for GPU %s", held.Label)
+		}
+		minors = append(minors, *held.Minor)
+	}
+	group, err := confine.Plan(pid, l.Key())
+	if err != nil {
+		return err
+	}
+	// The group is recorded before it is made, so that no crash can leave one behind.
+	err = h.amend(ctx, l, func(l *lease.Lease) {
+		l.Trail.Add(trail)
+		if !slices.Contains(l.Cgroups, group) {
+			l.Cgroups = append(l.Cgroups, group)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return group.Enter(pid, minors)
+}
+
+// amend changes a live lease, in the ledger and in its receipt.
+func (h Hook) amend(ctx context.Context, l lease.Lease, change func(*lease.Lease)) error {
+	return h.Store.Update(ctx, func(ledger *lease.Ledger) error {
+		stored := ledger.Find(l.Job, l.Run)
+		if stored == nil {
+			return fmt.Errorf("job %s has no lease on this host", l.Job)
+		}
+		change(stored)
+		return stored.WriteReceipt()
+	})
+}

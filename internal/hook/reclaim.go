@@ -1,0 +1,143 @@
+package hook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/confine"
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/syslog"
+	"github.com/gpulease/gpulease/internal/usage"
+)
+
+// update changes the ledger. change calls settle at the point where the leases of ended
+// jobs are to go. cards is the latest probe; without one, no GPU is taken for idle.
+func (h Hook) update(ctx context.Context, cards []gpu.Device, change func(ledger *lease.Ledger, settle func()) error) error {
+	var gone []lease.Lease
+	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
+		ledger.Remember(cards)
+		return change(ledger, func() { gone = h.settle(ctx, ledger, cards) })
+	})
+	if err == nil {
+		h.closeOut(ctx, gone, "released")
+	}
+	return err
+}
+
+// settle removes and returns the leases whose jobs are over and have left nothing behind.
+func (h Hook) settle(ctx context.Context, ledger *lease.Ledger, cards []gpu.Device) (gone []lease.Lease) {
+	now, devices := time.Now(), gpu.Units(cards)
+	kept := []lease.Lease{}
+	for _, l := range ledger.Leases {
+		if l.Ended.IsZero() && l.Over(now) {
+			syslog.Info(fmt.Sprintf("job %s of %s: found to be over", l.Job, l.User))
+			end(&l, devices, now)
+		}
+		idle := !l.Ended.IsZero() && (len(l.GPUs) == 0 || len(cards) > 0 && h.remains(l, devices) == "")
+		if idle && h.tidy(ctx, &l, devices) {
+			gone = append(gone, l)
+		} else {
+			kept = append(kept, l)
+		}
+	}
+	ledger.Leases = kept
+	return gone
+}
+
+// remains names what an ended job has left, on its GPUs or elsewhere.
+// Where the site wants that, it also ends the job's processes that are on its GPUs.
+func (h Hook) remains(l lease.Lease, devices []gpu.Device) (left string) {
+	for _, d := range devices {
+		if use := node.OutsideUse(d, h.Config.GPUs); use != "" && l.Holds(d.ID()) {
+			left = fmt.Sprintf("%s, on GPU %s", use, d.Label())
+			if h.Config.Job.KillLeftovers {
+				killLeftovers(l, d)
+			}
+		}
+	}
+	if left == "" {
+		if survivors := l.Survivors(); len(survivors) > 0 {
+			left = fmt.Sprintf("process %d (%s) of the job still runs", survivors[0].PID, survivors[0].Name)
+		}
+	}
+	return left
+}
+
+func killLeftovers(l lease.Lease, d gpu.Device) {
+	for _, onGPU := range d.Computing() {
+		if p, err := proc.Stat(onGPU.PID); err == nil && l.Owns(p) && p.Kill() == nil {
+			syslog.Warn(fmt.Sprintf("job %s of %s: killed process %d (%s), left on GPU %s", l.Job, l.User, p.PID, p.Name, d.Label()))
+		}
+	}
+}
+
+// tidy undoes what was done to the host for a lease, and reports whether all is undone.
+func (h Hook) tidy(ctx context.Context, l *lease.Lease, devices []gpu.Device) bool {
+	for i, held := range l.GPUs {
+		// A lost card cannot be set, and the reset that brings it back restores the mode.
+		if !slices.ContainsFunc(devices, func(d gpu.Device) bool { return d.ID() == held.ID && d.Lost == "" }) {
+			l.GPUs[i].Restore = ""
+		}
+	}
+	err := errors.Join(h.restoreModes(ctx, l), removeCgroups(l))
+	if err != nil && !errors.Is(err, confine.ErrBusy) {
+		syslog.Warn(fmt.Sprintf("job %s of %s: the lease is kept: %v", l.Job, l.User, err))
+	}
+	return err == nil
+}
+
+func (h Hook) restoreModes(ctx context.Context, l *lease.Lease) error {
+	for i, held := range l.GPUs {
+		if held.Restore != "" {
+			if err := h.Prober.SetComputeMode(ctx, held.ID, held.Restore); err != nil {
+				return fmt.Errorf("the compute mode of GPU %s cannot be restored: %w", held.Label, err)
+			}
+			l.GPUs[i].Restore = ""
+		}
+	}
+	return nil
+}
+
+func removeCgroups(l *lease.Lease) error {
+	for len(l.Cgroups) > 0 {
+		if err := l.Cgroups[0].Remove(); err != nil {
+			return err
+		}
+		l.Cgroups = l.Cgroups[1:]
+	}
+	return nil
+}
+
+// closeOut follows the commit that dropped leases, so that none is accounted twice.
+func (h Hook) closeOut(ctx context.Context, gone []lease.Lease, how string) {
+	for _, l := range gone {
+		l.RemoveReceipt()
+		if len(l.GPUs) == 0 {
+			continue
+		}
+		syslog.Info(fmt.Sprintf("job %s of %s: GPU %s %s", l.Job, l.User, l.Assignment.Labels, how))
+		err := h.Store.Locked(ctx, func() error {
+			return usage.Append(h.Store.DataDir, h.Config.Usage.MaxSize.Bytes, h.record(l))
+		})
+		if err != nil {
+			syslog.Warn(fmt.Sprintf("job %s of %s: its usage is not recorded: %v", l.Job, l.User, err))
+		}
+	}
+}
+
+func (h Hook) record(l lease.Lease) usage.Record {
+	r := usage.Record{
+		Host: h.Store.Host, Job: l.Job, Name: l.Name, User: l.User,
+		Submitted: l.Submitted, Started: l.Started, Ended: l.Ended,
+	}
+	for _, held := range l.GPUs {
+		r.GPUs = append(r.GPUs, held.Meter.Result(held.Label, held.ID, held.Name))
+	}
+	return r
+}

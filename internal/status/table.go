@@ -1,0 +1,141 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+const unknown = "?"
+
+// row is a line of a table. Its state gives the colour, and its note goes on a line below.
+type row struct {
+	cells []string
+	state gpu.State
+	note  string
+}
+
+// Print writes the host's table.
+func (r Report) Print(w io.Writer, now time.Time, colour bool) {
+	free, pool := 0, 0
+	rows := []row{{cells: []string{"GPU", "MODEL", "MEMORY", "UTIL", "PROCS", "STATE", "JOB", "USER", "AGE", "NAME"}}}
+	for _, g := range r.GPUs {
+		if !g.Excluded {
+			pool++
+		}
+		if g.State == gpu.Free {
+			free++
+		}
+		rows = append(rows, row{state: g.State, note: g.remark(), cells: append([]string{
+			g.Label, strings.TrimPrefix(g.Name, "NVIDIA "), memoryBar(g.MemoryUsedMiB, g.MemoryTotalMiB),
+			number(g.Utilization, "%"), number(g.Processes, ""), string(g.State),
+		}, g.cells(now)...)})
+	}
+	if len(r.GPUs) == 0 {
+		fmt.Fprintf(w, "%s has no GPU. On a cluster, try: gpulease status --cluster\n", r.Host)
+		return
+	}
+	fmt.Fprintf(w, "%s: %d of %s free\n", r.Host, free, text.Count(pool, "GPU"))
+	printTable(w, rows, colour)
+	printWaiters(w, r.Waiters, now)
+}
+
+// Print writes the cluster's table.
+func (c Cluster) Print(w io.Writer, now time.Time, colour bool) {
+	count := map[gpu.State]int{}
+	rows := []row{{cells: []string{"HOST", "GPU", "MODEL", "STATE", "JOB", "USER", "REASON"}}}
+	for _, host := range c.Hosts {
+		if host.Problem != "" {
+			rows = append(rows, row{state: gpu.Unavailable, cells: []string{host.Name, "", "", string(gpu.Unavailable), "", "", host.Problem}})
+		}
+		for _, g := range host.GPUs {
+			count[g.State]++
+			rows = append(rows, row{state: g.State, cells: []string{host.Name, g.Label, g.Model, string(g.State), g.Job, g.User, g.Reason}})
+		}
+		if host.Omitted > 0 {
+			rows = append(rows, row{cells: []string{host.Name, "", "", "", "", "", fmt.Sprintf("%d more; run gpulease status there", host.Omitted)}})
+		}
+	}
+	fmt.Fprintf(w, "%s: %d GPUs free, %d leased, %d busy, %d unavailable\n", text.Count(len(c.Hosts), "host"),
+		count[gpu.Free], count[gpu.Leased], count[gpu.Busy], count[gpu.Unavailable])
+	printTable(w, rows, colour)
+	printWaiters(w, c.Waiting, now)
+}
+
+func (h Holder) cells(now time.Time) []string {
+	job, age := h.Job, ""
+	if h.PID != 0 {
+		job = cmp.Or(job, "pid "+strconv.Itoa(h.PID))
+	}
+	if !h.Since.IsZero() {
+		age = text.Age(now.Sub(h.Since))
+	}
+	return []string{job, h.User, age, h.JobName}
+}
+
+func printWaiters(w io.Writer, waiters []Waiter, now time.Time) {
+	if len(waiters) == 0 {
+		return
+	}
+	rows := []row{{cells: []string{"WAITING", "GPUS", "JOB", "USER", "AGE", "NAME"}}}
+	for i, waiter := range waiters {
+		rows = append(rows, row{cells: append([]string{strconv.Itoa(i + 1), strconv.Itoa(waiter.Count)}, waiter.cells(now)...)})
+	}
+	fmt.Fprintln(w)
+	printTable(w, rows, false)
+}
+
+// printTable pads by hand, since text/tabwriter would count the colour codes as text.
+func printTable(w io.Writer, rows []row, colour bool) {
+	widths := make([]int, len(rows[0].cells))
+	for _, r := range rows {
+		for i, cell := range r.cells {
+			r.cells[i] = text.Plain(cell)
+			widths[i] = max(widths[i], utf8.RuneCountInString(r.cells[i]))
+		}
+	}
+	codes := map[gpu.State]string{gpu.Free: "32", gpu.Leased: "36", gpu.Busy: "33", gpu.Unavailable: "31"}
+	var table strings.Builder
+	for _, r := range rows {
+		line := ""
+		for i, cell := range r.cells {
+			padding := strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+2)
+			if colour && rows[0].cells[i] == "STATE" && codes[r.state] != "" {
+				cell = "\x1b[" + codes[r.state] + "m" + cell + "\x1b[0m"
+			}
+			line += cell + padding
+		}
+		table.WriteString(strings.TrimRight(line, " ") + "\n")
+		if r.note != "" {
+			table.WriteString(strings.Repeat(" ", widths[0]+2) + "^ " + text.Plain(r.note) + "\n")
+		}
+	}
+	_, _ = io.WriteString(w, table.String())
+}
+
+func number(n *int, unit string) string {
+	if n == nil {
+		return unknown
+	}
+	return strconv.Itoa(*n) + unit
+}
+
+func memoryBar(usedMiB, totalMiB *int64) string {
+	const width = 8
+	if totalMiB == nil || *totalMiB <= 0 {
+		return unknown
+	}
+	total := float64(*totalMiB) / 1024
+	if usedMiB == nil {
+		return fmt.Sprintf("[%s] ?/%.0fG", strings.Repeat(unknown, width), total)
+	}
+	filled := int(min(max(*usedMiB*width+*totalMiB-1, 0) / *totalMiB, width))
+	return fmt.Sprintf("[%s%s] %.1f/%.0fG", strings.Repeat("#", filled), strings.Repeat(".", width-filled), float64(*usedMiB)/1024, total)
+}
