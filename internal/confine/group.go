@@ -1,0 +1,243 @@
+// Package confine denies a job the device nodes of GPUs that it does not hold.
+//
+// The job goes into a child of the cgroup that it already has, so that the limits, accounting
+// and device rules which the scheduler or systemd gave it stay in force.
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpulease/gpulease/internal/proc"
+)
+
+const (
+	prefix = "gpulease-"
+
+	// /dev/nvidiaN is the character device 195:N. Minors 254 (nvidia-modeset)
+	// and 255 (nvidiactl) belong to no card, and every CUDA program needs the latter.
+	nvidiaMajor  = 195
+	modesetMinor = 254
+	controlMinor = 255
+
+	// maxRounds bounds the chase of processes that fork while they are moved.
+	maxRounds = 100
+)
+
+// ErrBusy is wrapped by the error of Remove while processes remain in the group.
+var ErrBusy = errors.New("processes remain in it")
+
+// Group is a job's cgroup. The zero value stands for none: leaving and removing it do nothing.
+type Group struct {
+	Path string `json:"path"`
+}
+
+// Enter creates the group if need be, denies it every GPU but those with the given minor
+// numbers, and moves pid and its descendants in. It can be repeated, with other minors too.
+// After an error the group may exist, and the caller removes it.
+func (g Group) Enter(pid int, minors []int) error {
+	if err := g.enter(pid, minors); err != nil {
+		if errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) {
+			err = fmt.Errorf("%w; confinement needs root and a writable cgroup hierarchy", err)
+		}
+		return fmt.Errorf("confine process %d: %w", pid, err)
+	}
+	return nil
+}
+
+func (g Group) enter(pid int, minors []int) error {
+	if err := g.check(); err != nil {
+		return err
+	}
+	for _, minor := range minors {
+		if minor < 0 || minor >= modesetMinor {
+			return fmt.Errorf("%d is not the minor number of a GPU", minor)
+		}
+	}
+	root, err := proc.Stat(pid)
+	if err != nil {
+		return err
+	}
+	parent := filepath.Dir(g.Path)
+	var fsInfo unix.Statfs_t
+	if err := unix.Statfs(parent, &fsInfo); err != nil {
+		return fmt.Errorf("%s: %w", parent, err)
+	}
+	restrict := restrictV2
+	if fsInfo.Type == unix.CGROUP_SUPER_MAGIC {
+		restrict = restrictV1
+	} else if fsInfo.Type != unix.CGROUP2_SUPER_MAGIC {
+		return fmt.Errorf("%s is not a cgroup", parent)
+	}
+	if err := os.Mkdir(g.Path, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	// The umask is the submitter's, and runtimes in the job read their cgroup's files.
+	if err := os.Chmod(g.Path, 0o755); err != nil {
+		return err
+	}
+	if err := restrict(g.Path, minors); err != nil {
+		return err
+	}
+	return g.gather(root)
+}
+
+// gather moves a process tree in, parents first, until a whole pass finds nobody outside.
+func (g Group) gather(root proc.Process) error {
+	moved := map[proc.ID]bool{}
+	for range maxRounds {
+		tree := family(root)
+		inside, err := g.members()
+		if err != nil {
+			return err
+		}
+		before := len(moved)
+		for _, p := range tree {
+			if inside[p.PID] || moved[p.ID] || !p.Alive() {
+				continue
+			}
+			if err := move(p.PID, g.Path); err != nil {
+				return err
+			}
+			moved[p.ID] = true
+		}
+		if len(moved) > before {
+			continue
+		}
+		if !inside[root.PID] {
+			return fmt.Errorf("it ended, or something moved it out of %s", g.Path)
+		}
+		return nil
+	}
+	return fmt.Errorf("new descendants kept appearing outside %s", g.Path)
+}
+
+// family lists a process and its descendants, parents first.
+func family(root proc.Process) []proc.Process {
+	children := map[int][]proc.Process{}
+	for _, p := range proc.All() {
+		children[p.Parent] = append(children[p.Parent], p)
+	}
+	tree := []proc.Process{root}
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, children[tree[i].PID]...)
+		delete(children, tree[i].PID) // a pid used again during the scan could close a loop
+	}
+	return tree
+}
+
+// Leave moves those of the processes that are in the group to its parent.
+func (g Group) Leave(pids ...int) error {
+	if g.Path == "" {
+		return nil
+	}
+	inside, err := g.members()
+	for _, pid := range pids {
+		if inside[pid] {
+			err = errors.Join(err, move(pid, filepath.Dir(g.Path)))
+		}
+	}
+	return err
+}
+
+// Remove deletes the group and any cgroups made inside it. A group that is gone is no error.
+func (g Group) Remove() error {
+	if g.Path == "" {
+		return nil
+	}
+	dirs, err := g.subtree()
+	if err != nil {
+		return err
+	}
+	for _, dir := range slices.Backward(dirs) {
+		err := unix.Rmdir(dir)
+		if errors.Is(err, unix.EBUSY) {
+			err = ErrBusy
+		}
+		if err != nil && !gone(err) {
+			return fmt.Errorf("remove cgroup %s: %w", dir, err)
+		}
+	}
+	return nil
+}
+
+// check keeps a damaged path from making root change a cgroup that is not ours.
+func (g Group) check() error {
+	if !filepath.IsAbs(g.Path) || g.Path != filepath.Clean(g.Path) || !strings.HasPrefix(filepath.Base(g.Path), prefix) {
+		return fmt.Errorf("%q is not a cgroup of gpulease", g.Path)
+	}
+	return nil
+}
+
+// subtree lists the group's directory and those below it, parents first.
+func (g Group) subtree() (dirs []string, err error) {
+	if err := g.check(); err != nil {
+		return nil, err
+	}
+	err = filepath.WalkDir(g.Path, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			dirs = append(dirs, path)
+		}
+		if gone(err) {
+			return nil
+		}
+		return err
+	})
+	return dirs, err
+}
+
+// members is the set of pids in the group and below it.
+func (g Group) members() (map[int]bool, error) {
+	dirs, err := g.subtree()
+	if err != nil {
+		return nil, err
+	}
+	pids := map[int]bool{}
+	for _, dir := range dirs {
+		data, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+		if err != nil && !gone(err) {
+			return nil, err
+		}
+		for field := range strings.FieldsSeq(string(data)) {
+			// v2 shows a process of another pid namespace as 0, which to a write means "myself".
+			if pid, err := strconv.Atoi(field); err == nil && pid > 0 {
+				pids[pid] = true
+			}
+		}
+	}
+	return pids, nil
+}
+
+// gone reports whether the error comes from a cgroup that was removed, before or after it was opened.
+func gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) }
+
+// move puts all threads of a process into a cgroup. A process that has ended is no error.
+func move(pid int, dir string) error {
+	if err := write(dir, "cgroup.procs", strconv.Itoa(pid)); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+// write gives each line to a control file in a write of its own, as the kernel demands.
+func write(dir, name string, lines ...string) error {
+	f, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	for _, line := range lines {
+		if _, err := f.WriteString(line); err != nil {
+			return fmt.Errorf("%q: %w", line, err)
+		}
+	}
+	return nil
+}
