@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// exhaustiveLimit is 16 choose 8: every request on up to 16 devices is searched in full.
-	exhaustiveLimit = 12870
+	// exhaustiveLimit is the steps that 8 of 16 take: every request on up to 16 devices is searched in full.
+	exhaustiveLimit = 24310
 	// greedyStarts bounds the work on larger hosts.
 	greedyStarts = 32
 	// unknownMiB is more memory than any set of cards has.
@@ -77,7 +77,7 @@ func mebibytes(v *int64) int64 { return int64(min(known(v), unknownMiB)) }
 
 // best returns the positions in the pool of the count devices to take.
 func (s *search) best(count int) []int {
-	if fewSubsets(len(s.costs), count) {
+	if exhaustible(len(s.costs), count) {
 		s.tryAll(0, count, cost{})
 		return s.bestSet
 	}
@@ -89,12 +89,13 @@ func (s *search) best(count int) []int {
 	return s.bestSet
 }
 
-func fewSubsets(n, k int) bool {
-	subsets := 1
-	for i := 0; i < min(k, n-k) && subsets <= exhaustiveLimit; i++ {
-		subsets = subsets * (n - i) / (i + 1)
+// exhaustible reports whether tryAll is quick for k of n devices. It takes n+1 choose k steps.
+func exhaustible(n, k int) bool {
+	steps := 1
+	for i := 0; i < min(k, n+1-k) && steps <= exhaustiveLimit; i++ {
+		steps = steps * (n + 1 - i) / (i + 1)
 	}
-	return subsets <= exhaustiveLimit
+	return steps <= exhaustiveLimit
 }
 
 // tryAll completes the set in every way with missing devices from position first on.
