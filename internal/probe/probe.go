@@ -124,8 +124,13 @@ func (p Prober) askNVML(ctx context.Context, depth Depth) (gpu.Inventory, error)
 // SetComputeMode sets the mode of the card whose gpu.Device.ID is id, and reads it back.
 // It needs root and NVML.
 func (p Prober) SetComputeMode(ctx context.Context, id string, mode gpu.ComputeMode) error {
-	err := errors.New("simulated GPUs have no driver")
-	if p.Config.Source != config.Simulate {
+	var err error
+	switch {
+	case id == "":
+		err = errors.New("no GPU is named")
+	case p.Config.Source == config.Simulate:
+		err = errors.New("simulated GPUs have no driver")
+	default:
 		err = p.refuseBehindStuck()
 	}
 	if err == nil {

@@ -64,7 +64,9 @@ func Build(dir string, without ...string) (Library, error) {
 }
 
 // SetState replaces the state file.
-func (l Library) SetState(state string) error { return files.Replace(l.file("state"), []byte(state+"\n")) }
+func (l Library) SetState(state string) error {
+	return files.Replace(l.file("state"), []byte(state+"\n"))
+}
 
 // ComputeMode is the mode last set on a card, and empty if none was.
 func (l Library) ComputeMode(uuid string) gpu.ComputeMode {

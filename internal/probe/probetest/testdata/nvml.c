@@ -44,13 +44,13 @@ __attribute__((constructor)) static void load(void) {
 	if (f) fclose(f);
 }
 
-static const char *nth(nvmlDevice_t d, const char *key, int n) {
+static const char *nth(struct nvmlDevice_st *d, const char *key, int n) {
 	for (int i = 0; i < d->count; i++)
 		if (IS(d->lines[i].key, key) && n-- == 0) return d->lines[i].value;
 	return NULL;
 }
 
-static unsigned long long number(nvmlDevice_t d, const char *key, unsigned long long otherwise) {
+static unsigned long long number(struct nvmlDevice_st *d, const char *key, unsigned long long otherwise) {
 	return nth(d, key, 0) ? strtoull(nth(d, key, 0), NULL, 10) : otherwise;
 }
 
@@ -61,7 +61,7 @@ static int anywhere(const char *key, const char *value) {
 	return 0;
 }
 
-static nvmlReturn_t failure(nvmlDevice_t d, const char *function) {
+static nvmlReturn_t failure(struct nvmlDevice_st *d, const char *function) {
 	char name[160];
 	int code;
 	for (int i = 0; nth(d, "fail", i); i++)
@@ -69,7 +69,7 @@ static nvmlReturn_t failure(nvmlDevice_t d, const char *function) {
 	return NVML_SUCCESS;
 }
 
-static nvmlReturn_t enter(nvmlDevice_t d, const char *function) {
+static nvmlReturn_t enter(struct nvmlDevice_st *d, const char *function) {
 	FILE *calls = anywhere("trace", NULL) ? fopen(beside("calls", ""), "a") : NULL;
 	if (calls) fprintf(calls, "%s\n", function), fclose(calls);
 	while (anywhere("hang", function)) pause();
@@ -78,15 +78,16 @@ static nvmlReturn_t enter(nvmlDevice_t d, const char *function) {
 	return failure(d, function) ? failure(d, function) : failure(host, function);
 }
 
-/* CALL defines a function that runs its statements unless the state makes it fail. */
+/* CALL defines a function that runs its statements on device d, unless the state makes it fail. */
 #define CALL(name, device, parameters, ...) \
 	nvmlReturn_t name parameters { \
-		nvmlReturn_t failed = enter(device, __func__); \
+		struct nvmlDevice_st *d = device; \
+		nvmlReturn_t failed = enter(d, __func__); \
 		if (failed) return failed; \
 		__VA_ARGS__; \
 		return NVML_SUCCESS; \
 	}
-#define GETTER(name, type, key, otherwise) CALL(name, d, (nvmlDevice_t d, type *out), *out = number(d, key, otherwise))
+#define GETTER(name, type, key, otherwise) CALL(name, card.handle, (nvmlDevice_t card, type *out), *out = number(d, key, otherwise))
 
 const char *nvmlErrorString(nvmlReturn_t code) {
 	switch (code) {
@@ -105,33 +106,33 @@ CALL(nvmlDeviceGetCount_v2, host, (unsigned *out), *out = card_count)
 CALL(nvmlDeviceGetHandleByIndex_v2, host, (unsigned i, nvmlDevice_t *out),
 	if (i >= card_count) return NVML_ERROR_INVALID_ARGUMENT;
 	if (nth(cards[i], "gone", 0)) return NVML_ERROR_GPU_IS_LOST;
-	*out = cards[i])
+	out->handle = cards[i])
 
-CALL(nvmlDeviceGetUUID, d, (nvmlDevice_t d, char *out, unsigned size), snprintf(out, size, "%s", d->lines[0].value))
-CALL(nvmlDeviceGetName, d, (nvmlDevice_t d, char *out, unsigned size), snprintf(out, size, "%s", nth(d, "name", 0) ?: "NVIDIA Fake"))
+CALL(nvmlDeviceGetUUID, card.handle, (nvmlDevice_t card, char *out, unsigned size), snprintf(out, size, "%s", d->lines[0].value))
+CALL(nvmlDeviceGetName, card.handle, (nvmlDevice_t card, char *out, unsigned size), snprintf(out, size, "%s", nth(d, "name", 0) ?: "NVIDIA Fake"))
 
-static void address(nvmlDevice_t d, char *out, size_t size, const char *domain) {
+static void address(struct nvmlDevice_st *d, char *out, size_t size, const char *domain) {
 	if (nth(d, "bus", 0)) snprintf(out, size, "%s", nth(d, "bus", 0));
 	else snprintf(out, size, "%s:%02X:00.0", domain, d->card + 1);
 }
-CALL(nvmlDeviceGetPciInfo_v3, d, (nvmlDevice_t d, nvmlPciInfo_t *out), address(d, out->busId, sizeof out->busId, "00000000"))
-CALL(nvmlDeviceGetPciInfo_v2, d, (nvmlDevice_t d, nvmlPciInfo_t *out), address(d, out->busIdLegacy, sizeof out->busIdLegacy, "0000"))
+CALL(nvmlDeviceGetPciInfo_v3, card.handle, (nvmlDevice_t card, nvmlPciInfo_t *out), address(d, out->busId, sizeof out->busId, "00000000"))
+CALL(nvmlDeviceGetPciInfo_v2, card.handle, (nvmlDevice_t card, nvmlPciInfo_t *out), address(d, out->busIdLegacy, sizeof out->busIdLegacy, "0000"))
 GETTER(nvmlDeviceGetMinorNumber, unsigned, "minor", d->card)
-CALL(nvmlDeviceGetCudaComputeCapability, d, (nvmlDevice_t d, int *major, int *minor),
+CALL(nvmlDeviceGetCudaComputeCapability, card.handle, (nvmlDevice_t card, int *major, int *minor),
 	*major = number(d, "capability", 80) / 10;
 	*minor = number(d, "capability", 80) % 10)
 
-CALL(nvmlDeviceGetMemoryInfo, d, (nvmlDevice_t d, nvmlMemory_t *out),
+CALL(nvmlDeviceGetMemoryInfo, card.handle, (nvmlDevice_t card, nvmlMemory_t *out),
 	out->total = number(d, "total", 4096) * MIB;
 	out->used = (number(d, "used", 0) + number(d, "reserved", 0)) * MIB)
-CALL(nvmlDeviceGetMemoryInfo_v2, d, (nvmlDevice_t d, nvmlMemory_v2_t *out),
+CALL(nvmlDeviceGetMemoryInfo_v2, card.handle, (nvmlDevice_t card, nvmlMemory_v2_t *out),
 	if (out->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
 	out->total = number(d, "total", 4096) * MIB;
 	out->reserved = number(d, "reserved", 0) * MIB;
 	out->used = number(d, "used", 0) * MIB)
 
 /* A process's memory of -1 is "not available". */
-#define PROCESSES(name, type, key) CALL(name, d, (nvmlDevice_t d, unsigned *count, type *out), \
+#define PROCESSES(name, type, key) CALL(name, card.handle, (nvmlDevice_t card, unsigned *count, type *out), \
 	unsigned room = *count; \
 	for (*count = 0; nth(d, key, *count); ++*count) { \
 		long long mib = 0; \
@@ -155,47 +156,47 @@ CALL(nvmlSystemGetProcessName, host, (unsigned pid, char *out, unsigned size),
 GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, "display", 0)
 GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, "persistence", 0)
 GETTER(nvmlDeviceGetTotalEnergyConsumption, unsigned long long, "energy", 0)
-CALL(nvmlDeviceGetUtilizationRates, d, (nvmlDevice_t d, nvmlUtilization_t *out), out->gpu = number(d, "utilization", 0))
+CALL(nvmlDeviceGetUtilizationRates, card.handle, (nvmlDevice_t card, nvmlUtilization_t *out), out->gpu = number(d, "utilization", 0))
 
-CALL(nvmlDeviceGetComputeMode, d, (nvmlDevice_t d, nvmlComputeMode_t *out),
+CALL(nvmlDeviceGetComputeMode, card.handle, (nvmlDevice_t card, nvmlComputeMode_t *out),
 	FILE *f = fopen(beside("mode.", d->lines[0].value), "r");
 	int set = f ? fgetc(f) : EOF;
 	*out = set == EOF ? number(d, "mode", 0) : set - '0';
 	if (f) fclose(f))
-CALL(nvmlDeviceSetComputeMode, d, (nvmlDevice_t d, nvmlComputeMode_t mode),
+CALL(nvmlDeviceSetComputeMode, card.handle, (nvmlDevice_t card, nvmlComputeMode_t mode),
 	FILE *f = fopen(beside("mode.", d->lines[0].value), "r+") ?: fopen(beside("mode.", d->lines[0].value), "w");
 	if (!f) return NVML_ERROR_NO_PERMISSION;
 	fputc('0' + mode, f);
 	fclose(f))
 
 /* Corrected and lifetime counts are never zero, so that asking for the wrong one shows. */
-CALL(nvmlDeviceGetTotalEccErrors, d, (nvmlDevice_t d, nvmlMemoryErrorType_t kind, nvmlEccCounterType_t counter, unsigned long long *out),
+CALL(nvmlDeviceGetTotalEccErrors, card.handle, (nvmlDevice_t card, nvmlMemoryErrorType_t kind, nvmlEccCounterType_t counter, unsigned long long *out),
 	*out = kind == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC ? number(d, "ecc", 0) : 999)
-CALL(nvmlDeviceGetRemappedRows, d, (nvmlDevice_t d, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *broken),
+CALL(nvmlDeviceGetRemappedRows, card.handle, (nvmlDevice_t card, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *broken),
 	if (nth(d, "retire_pending", 0)) return NVML_ERROR_NOT_SUPPORTED;
 	*corrected = *uncorrected = 7;
 	*pending = number(d, "remap_pending", 0);
 	*broken = number(d, "remap_failed", 0))
 GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, "retire_pending", 0)
-CALL(nvmlDeviceGetFieldValues, d, (nvmlDevice_t d, int count, nvmlFieldValue_t *v),
+CALL(nvmlDeviceGetFieldValues, card.handle, (nvmlDevice_t card, int count, nvmlFieldValue_t *v),
 	for (; count--; v++) {
 		v->nvmlReturn = v->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 		v->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
 		v->value.uiVal = number(d, "recovery", 0);
 	})
 
-CALL(nvmlDeviceGetMigMode, d, (nvmlDevice_t d, unsigned *current, unsigned *pending), *current = *pending = number(d, "mig", d->slices > 0))
-CALL(nvmlDeviceGetMaxMigDeviceCount, d, (nvmlDevice_t d, unsigned *out), *out = 7)
-CALL(nvmlDeviceGetMigDeviceHandleByIndex, d, (nvmlDevice_t d, unsigned i, nvmlDevice_t *out),
+CALL(nvmlDeviceGetMigMode, card.handle, (nvmlDevice_t card, unsigned *current, unsigned *pending), *current = *pending = number(d, "mig", d->slices > 0))
+CALL(nvmlDeviceGetMaxMigDeviceCount, card.handle, (nvmlDevice_t card, unsigned *out), *out = 7)
+CALL(nvmlDeviceGetMigDeviceHandleByIndex, card.handle, (nvmlDevice_t card, unsigned i, nvmlDevice_t *out),
 	if (i >= d->slices) return NVML_ERROR_NOT_FOUND;
-	*out = d + 1 + i)
+	out->handle = d + 1 + i)
 
-CALL(nvmlDeviceGetNvLinkState, d, (nvmlDevice_t d, unsigned link, nvmlEnableState_t *out),
+CALL(nvmlDeviceGetNvLinkState, card.handle, (nvmlDevice_t card, unsigned link, nvmlEnableState_t *out),
 	if (!nth(d, "nvlink", 0)) return NVML_ERROR_NOT_SUPPORTED;
 	if (link >= 18) return NVML_ERROR_INVALID_ARGUMENT;
 	*out = nth(d, "nvlink", link) != NULL)
-CALL(nvmlDeviceGetNvLinkRemoteDeviceType, d, (nvmlDevice_t d, unsigned link, nvmlIntNvLinkDeviceType_t *out),
+CALL(nvmlDeviceGetNvLinkRemoteDeviceType, card.handle, (nvmlDevice_t card, unsigned link, nvmlIntNvLinkDeviceType_t *out),
 	*out = IS(nth(d, "nvlink", link), "switch") ? NVML_NVLINK_DEVICE_TYPE_SWITCH : NVML_NVLINK_DEVICE_TYPE_GPU)
-CALL(nvmlDeviceGetNvLinkRemotePciInfo_v2, d, (nvmlDevice_t d, unsigned link, nvmlPciInfo_t *out),
+CALL(nvmlDeviceGetNvLinkRemotePciInfo_v2, card.handle, (nvmlDevice_t card, unsigned link, nvmlPciInfo_t *out),
 	const char *peer = nth(d, "nvlink", link);
 	snprintf(out->busId, sizeof out->busId, "%s", IS(peer, "switch") ? "00000000:F0:00.0" : peer))

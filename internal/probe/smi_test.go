@@ -1,0 +1,226 @@
+package probe
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/gpu"
+)
+
+func report(cards ...string) string {
+	return `<?xml version="1.0" ?><nvidia_smi_log>` + strings.Join(cards, "") + "</nvidia_smi_log>"
+}
+
+func smiGPU(n int, more string) string {
+	return fmt.Sprintf(`<gpu id="0000FEED:0%d:00.0"><uuid>GPU-%[1]d</uuid>%s</gpu>`, n, more)
+}
+
+// fakeSMI prints the answer for its arguments, and fails as a lost GPU makes it when there is none.
+func fakeSMI(t *testing.T, answers map[string]string) Prober {
+	p := prober(t, config.NvidiaSMI)
+	path := script(t, "nvidia-smi", `cat "${0%/*}/$*" 2>/dev/null || { echo "GPU is lost"; exit 15; }`)
+	for args, answer := range answers {
+		check(t, os.WriteFile(filepath.Join(filepath.Dir(path), args), []byte(answer), 0o644))
+	}
+	p.Config.NvidiaSMI = config.Path(path)
+	return p
+}
+
+func capture(t *testing.T, name string) string {
+	data, err := os.ReadFile("../../../shared/nvidia/captures/" + name)
+	if err != nil {
+		t.Skip("the captures of real cards are not at hand")
+	}
+	return string(data)
+}
+
+func summary(d gpu.Device) string {
+	known := func(n *int64) string {
+		if n == nil {
+			return "?"
+		}
+		return fmt.Sprint(*n)
+	}
+	processes := "?"
+	if d.Processes != nil {
+		processes = fmt.Sprintf("%d+%d", len(d.Computing()), len(d.Processes)-len(d.Computing()))
+	}
+	return fmt.Sprintf("%.12s %s %s %s/%s %s %s display=%v mig=%v",
+		d.UUID, d.BusID, d.Model(), known(d.MemoryUsedMiB), known(d.MemoryTotalMiB), processes, d.ComputeMode, d.Display, d.MIG)
+}
+
+func TestCaptures(t *testing.T) {
+	for name, want := range map[string]string{
+		"h200-idle.xml":              "GPU-00000000 0000:00:06.0 H200 0/143771 0+0 default display=false mig=false",
+		"h200-busy.xml":              "GPU-00000000 0000:00:06.0 H200 41487/143771 1+0 default display=false mig=false",
+		"telegraf/gtx-1070-ti.xml":   "GPU-f9ba66fc 0000:01:00.0 GTX_1070_Ti 42/4096 ? default display=false mig=false",
+		"telegraf/quadro-p400.xml":   "GPU-8f750be4 0000:43:00.0 Quadro_P400 0/1998 0+0 default display=false mig=false",
+		"telegraf/tesla-t4.xml":      "GPU-d37e67a5 0000:00:1e.0 T4 1032/15360 1+1 default display=false mig=false",
+		"telegraf/rtx-3080-v12.xml":  "GPU-19d6d965 0000:04:00.0 RTX_3080 1128/10240 0+5 default display=true mig=false",
+		"telegraf/rtx-3090-v12.xml":  "GPU-12345678 0000:00:10.0 RTX_3090 1/24576 0+0 default display=false mig=false",
+		"telegraf/a100-sxm4-v12.xml": "GPU-513536b6 0000:01:00.0 A100-SXM4-80GB 50/81920 0+0 default display=false mig=true",
+	} {
+		t.Run(name, func(t *testing.T) {
+			inventory, err := smi(func(args ...string) ([]byte, error) {
+				if args[0] == "-L" {
+					return nil, nil
+				}
+				return []byte(capture(t, name)), nil
+			}).inventory()
+			check(t, err)
+			check(t, tidy(inventory.GPUs))
+			if len(inventory.GPUs) != 1 || summary(inventory.GPUs[0]) != want {
+				t.Fatalf("got  %s\nwant %s", summary(inventory.GPUs[0]), want)
+			}
+			wantJSON(t, inventory.GPUs[0].Health, "{}")
+		})
+	}
+}
+
+// The H100's capture has the list of a split card and the A100's the XML of one, both with four slices.
+func TestCapturedMIG(t *testing.T) {
+	_, list, _ := strings.Cut(capture(t, "nvidia_gpu_exporter/h100-mig.txt"), "# $ nvidia-smi -L\n")
+	list, _, _ = strings.Cut(list, "# $")
+	xml := regexp.MustCompile(`GPU-[-0-9a-f]{36}`).ReplaceAllString(capture(t, "telegraf/a100-sxm4-v12.xml"), "GPU-00000000-0000-0000-0000-000000000000")
+	var got []string
+	for _, unit := range gpu.Units(probed(t, fakeSMI(t, map[string]string{"-q -x": xml, "-L": list}), Full).GPUs) {
+		got = append(got, fmt.Sprintf("%s %.12s %s %d", unit.Label(), unit.UUID, unit.Model(), *unit.MemoryTotalMiB))
+	}
+	wantJSON(t, got, `['0:0 MIG-00000000 A100-SXM4-80GB_MIG_3g.40gb 19968','0:1 MIG-00000001 A100-SXM4-80GB_MIG_2g.20gb 19968',
+		'0:2 MIG-00000002 A100-SXM4-80GB_MIG_1g.10gb 19968','0:3 MIG-00000003 A100-SXM4-80GB_MIG_1g.10gb 19968']`)
+}
+
+const (
+	splitCard = `<product_name>A30</product_name><mig_mode><current_mig>Enabled</current_mig></mig_mode><mig_devices>
+		<mig_device><index>0</index><gpu_instance_id>3</gpu_instance_id><compute_instance_id>0</compute_instance_id></mig_device>
+		<mig_device><index>1</index><gpu_instance_id>4</gpu_instance_id><compute_instance_id>0</compute_instance_id></mig_device>
+		</mig_devices><processes><process_info><gpu_instance_id>4</gpu_instance_id><compute_instance_id>0</compute_instance_id>
+		<pid>9</pid><type>M+C</type><process_name>./a&b<c` + "\x1b\xff" + `</process_name></process_info></processes>`
+	splitList = "GPU 0: A30 (UUID: GPU-1)\n  MIG 1g.6gb   Device  0: (UUID: MIG-a)\n  MIG 2g.12gb  Device  1: (UUID: MIG-b)\n"
+)
+
+func TestSMISlicesGetTheirOwnProcesses(t *testing.T) {
+	card := probed(t, fakeSMI(t, map[string]string{
+		"-q -x": report(smiGPU(1, splitCard)), "-L": splitList,
+		"--query-gpu=pci.bus_id,compute_cap --format=csv,noheader": "0000FEED:01:00.0, 8.0\n",
+	}), Occupancy).GPUs[0]
+	wantJSON(t, card.Capability, "8")
+	wantJSON(t, card.Slices, `[{'uuid':'MIG-a','name':'A30 MIG 1g.6gb','processes':[]},
+		{'uuid':'MIG-b','name':'A30 MIG 2g.12gb','processes':[{'pid':9,'type':'compute','name':'a\u0026b\u003cc��'}]}]`)
+}
+
+func TestSMIHealth(t *testing.T) {
+	nested := func(path, value string) string {
+		tags := strings.Split(path, ">")
+		for i := range tags {
+			value = fmt.Sprintf("<%s>%s</%[1]s>", tags[len(tags)-1-i], value)
+		}
+		return value
+	}
+	for _, c := range [][3]string{
+		{"gpu_recovery_action", "Reset", "{'needs_reset':true}"},
+		{"gpu_recovery_action", "None", "{}"},
+		{"gpu_reset_status>reset_required", "Yes", "{'needs_reset':true}"},
+		{"utilization>gpu_util", "[GPU requires reset]", "{'needs_reset':true}"},
+		{"fb_memory_usage>total", "GPU is lost", "{'lost':'GPU is lost'}"},
+		{"ecc_errors>volatile>dram_uncorrectable", "2", "{'ecc_errors':2}"},
+		{"ecc_errors>volatile>double_bit>total", "1", "{'ecc_errors':1}"},
+		{"ecc_errors>aggregate>dram_uncorrectable", "2", "{}"},
+		{"remapped_rows>remapped_row_pending", "Yes", "{'remap_pending':true}"},
+		{"remapped_rows>remapped_row_failure", "Yes", "{'remap_failed':true}"},
+		{"retired_pages>pending_retirement", "Yes", "{'remap_pending':true}"},
+	} {
+		parsed, err := parseReport([]byte(report(smiGPU(1, nested(c[0], c[1])))))
+		check(t, err)
+		wantJSON(t, parsed.Cards[0].health(), c[2])
+	}
+}
+
+func TestSMIOldCard(t *testing.T) {
+	xml := report(`<gpu id="FEED:01:00.0"><uuid>N/A</uuid><minor_number>N/A</minor_number><processes>N/A</processes></gpu>`)
+	wantJSON(t, probed(t, fakeSMI(t, map[string]string{"-q -x": xml}), Full).GPUs, "[{'bus_id':'feed:01:00.0'}]")
+}
+
+func TestSMILostCardHidesNoOther(t *testing.T) {
+	for _, address := range []string{"gpu feed:02:00.0", "GPUFEED:02:00.0", "GPU1: FEED:02:00.0"} {
+		p := fakeSMI(t, map[string]string{
+			"-L": "GPU 0: T4 (UUID: GPU-1)\r\nUnable to determine the device handle for " + address + ": Unknown Error\n" +
+				"GPU 2: T4 (UUID: GPU-3)\nGPU 3: T4 (UUID: GPU-4)\n",
+			"-q -x -i GPU-1": report(smiGPU(1, "")), "-q -x -i GPU-3": report(smiGPU(3, "")),
+		})
+		wantJSON(t, probed(t, p, Occupancy).GPUs, `[{'uuid':'GPU-1','bus_id':'feed:01:00.0'},{'bus_id':'feed:02:00.0','lost':'Unknown Error'},
+			{'uuid':'GPU-3','bus_id':'feed:03:00.0'},
+			{'uuid':'GPU-4','bus_id':'feed:03:00.0+','name':'T4','lost':'nvidia-smi ended with status 15: GPU is lost'}]`)
+	}
+}
+
+func TestSMIFailures(t *testing.T) {
+	for body, want := range map[string]string{
+		"echo version mismatch; exit 18": "status 18: version mismatch",
+		"echo '<nvidia_smi_log><gpu'":    "output of nvidia-smi -q -x",
+		"echo '<html/>'":                 "output of nvidia-smi -q -x",
+		"kill -SEGV $$":                  "signal 11",
+		"yes":                            "too large",
+	} {
+		p := prober(t, config.NvidiaSMI)
+		p.Config.NvidiaSMI = config.Path(script(t, "nvidia-smi", `[ "$1" = -L ] && exit 1; `+body))
+		_, err := p.Probe(t.Context(), Occupancy)
+		wantError(t, err, want)
+	}
+	p := prober(t, config.NvidiaSMI)
+	p.Config.NvidiaSMI = config.Path(script(t, "nvidia-smi", "echo No devices were found; exit 6"))
+	wantJSON(t, len(probed(t, p, Occupancy).GPUs), "0")
+}
+
+func TestChildrenGetNoneOfOurEnvironment(t *testing.T) {
+	t.Setenv("CUDA_VISIBLE_DEVICES", "1")
+	t.Setenv("LD_LIBRARY_PATH", "/mine:/toolkit/stubs:relative")
+	out, err := prober(t, config.Auto).output(t.Context(), "/usr/bin/env")
+	check(t, err)
+	if env := string(out); regexp.MustCompile("CUDA|stubs|relative").MatchString(env) || strings.Contains(env, "/mine") != (os.Geteuid() != 0) {
+		t.Errorf("environment:\n%s", env)
+	}
+}
+
+func TestOnlyUsersFindSMIInTheirPath(t *testing.T) {
+	if _, err := (Prober{}).findSMI(); err == nil {
+		t.Skip("a real nvidia-smi comes first")
+	}
+	mine := script(t, "nvidia-smi", "")
+	t.Setenv("PATH", filepath.Dir(mine))
+	if path, _ := (Prober{}).findSMI(); (path == mine) != (os.Geteuid() != 0) {
+		t.Errorf("uid %d found %q", os.Geteuid(), path)
+	}
+}
+
+func FuzzSMI(f *testing.F) {
+	f.Add(report(smiGPU(1, splitCard)), splitList)
+	f.Add("", "GPU 0: T4 (UUID: N/A)\nUnable to determine the device handle for gpu 0000:02:00.0: Unknown Error")
+	f.Fuzz(func(t *testing.T, xml, list string) {
+		inventory, err := smi(func(args ...string) ([]byte, error) {
+			if args[0] == "-L" {
+				return []byte(list), nil
+			}
+			return []byte(xml), nil
+		}).inventory()
+		if err == nil && tidy(inventory.GPUs) == nil {
+			wantDistinct(t, inventory)
+		}
+	})
+}
+
+func FuzzCapabilities(f *testing.F) {
+	f.Add("00000000:03:00.0, 8.6\n00000000:04:00.0, NaN\n")
+	f.Fuzz(func(t *testing.T, out string) {
+		for id, capability := range parseCapabilities(out) {
+			if id == "" || !(capability > 0) {
+				t.Errorf("%q has capability %v", id, capability)
+			}
+		}
+	})
+}

@@ -1,0 +1,51 @@
+package probe
+
+import (
+	"bytes"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/probe/pci"
+)
+
+func records() []string {
+	return []string{
+		"6,1,0,-;Linux version 6.1\n",
+		"4,2,9000000,-;NVRM: Xid (PCI:0000:3b:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.\n",
+		"4,3,10000000,-,caller=T1;NVRM: Xid (PCI:0000:3B:00): 13, Graphics Exception\n SUBSYSTEM=pci\n",
+		"4,4,11000000,-;NVRM: Xid (PCI:0000:3b:00): 13, Graphics Exception\n",
+		"3,5,12000000,-;NVRM: Xid (0000:03:00): 48\n",
+		"4,6,13000000,-;NVRM: Xid (PCI:0000:03:00 GPU-I:05): 94, Contained\n",
+		"12,7,14000000,-;NVRM: Xid (PCI:0000:04:00): 79, written from user space\n",
+		"6,8,15000000,-;a;NVRM: Xid (PCI:0000:04:00): 79, inside another message\n",
+	}
+}
+
+// A packet socket, like /dev/kmsg, gives one record a read and EAGAIN at the end.
+func TestXids(t *testing.T) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_SEQPACKET|syscall.SOCK_NONBLOCK|syscall.SOCK_CLOEXEC, 0)
+	check(t, err)
+	t.Cleanup(func() { _, _ = syscall.Close(fds[0]), syscall.Close(fds[1]) })
+	for _, record := range records() {
+		_, err := syscall.Write(fds[1], []byte(record))
+		check(t, err)
+	}
+	found := collectXids(t.Context(), fds[0], time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
+	wantJSON(t, found.of("0000:3b:00.0"), "[{'code':79,'time':'2026-01-01T00:00:09Z'},{'code':13,'time':'2026-01-01T00:00:11Z'}]")
+	wantJSON(t, found.of("0000:03:00.0"), "[{'code':48,'time':'2026-01-01T00:00:12Z'},{'code':94,'time':'2026-01-01T00:00:13Z'}]")
+	wantJSON(t, found.of("0000:04:00.0"), "null")
+}
+
+func FuzzParseXid(f *testing.F) {
+	for _, record := range records() {
+		f.Add([]byte(record))
+	}
+	f.Fuzz(func(t *testing.T, record []byte) {
+		boot := time.Unix(1e9, 0)
+		busID, xid, ok := parseXid(record, boot)
+		if ok && (pci.BusID(busID) != busID || xid.Time.Before(boot) || !bytes.Contains(record, []byte(";NVRM: Xid"))) {
+			t.Errorf("got %q, %+v", busID, xid)
+		}
+	})
+}
