@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -162,6 +163,26 @@ func TestAJobOpensOnlyItsGPUs(t *testing.T) {
 			job.expect(minors...)
 		}
 		other.expect(0, 1, 2, 3, 253)
+	})
+}
+
+func TestTasksEnterAtTheSameTime(t *testing.T) {
+	bothVersions(t, func(h host) {
+		tasks := []shell{h.shell(), h.shell(), h.shell(), h.shell()}
+		var all sync.WaitGroup
+		for _, task := range tasks {
+			all.Go(func() {
+				for range 5 {
+					if err := h.group("1").Enter(task.pid, []int{2}); err != nil {
+						h.Error(err)
+					}
+				}
+			})
+		}
+		all.Wait()
+		for _, task := range tasks {
+			task.expect(2)
+		}
 	})
 }
 

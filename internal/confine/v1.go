@@ -3,7 +3,6 @@ package confine
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -81,8 +80,8 @@ func narrow(list string) (allow, deny []string) {
 // a child cgroup cannot be allowed what its parent is denied. That needs no device node,
 // and wakes no GPU.
 func verifyV1(dir string, forbidden []int) error {
-	child := filepath.Join(dir, "verify")
-	if err := os.Mkdir(child, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+	child, err := os.MkdirTemp(dir, "verify-") // tasks of one job may enter at the same time
+	if err != nil {
 		return err
 	}
 	defer os.Remove(child)

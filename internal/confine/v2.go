@@ -40,7 +40,8 @@ func restrictV2(dir string, minors []int) error {
 		return fmt.Errorf("attach the device filter to %s: %w", dir, err)
 	}
 	for _, id := range earlier { // only now, so that the group is never without a filter
-		if err := detach(group, id); err != nil {
+		// ENOENT means that another task of the job, entering at the same time, was quicker.
+		if err := detach(group, id); err != nil && !errors.Is(err, unix.ENOENT) {
 			return fmt.Errorf("detach an earlier device filter from %s: %w", dir, err)
 		}
 	}
