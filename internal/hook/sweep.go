@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/metrics"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/syslog"
 )
 
@@ -33,8 +36,21 @@ func (h Hook) Sweep(ctx context.Context) ([]gpu.Device, node.View, error) {
 		return nil, nil, err
 	}
 	view, err := h.Survey(cards, &ledger)
-	// METRICS: the textfile is written here.
+	if err == nil {
+		h.writeMetrics(view)
+	}
 	return cards, view, err
+}
+
+// writeMetrics is skipped when a round fails, so that the file's age gives that away.
+func (h Hook) writeMetrics(view node.View) {
+	path := string(h.Config.Metrics.Textfile)
+	if path == "" {
+		return
+	}
+	if err := files.Replace(path, metrics.Render(status.Describe(h.Node, view))); err != nil {
+		syslog.Warn(fmt.Sprintf("[metrics] textfile is not written: %v", err))
+	}
 }
 
 func meter(ledger *lease.Ledger, devices []gpu.Device, now time.Time) {
