@@ -2,12 +2,14 @@ package probe
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/proc"
@@ -61,8 +63,8 @@ func (p Prober) recordedStuck() int {
 
 // stuckChild returns the pid of a probe of our own that was killed and lives on.
 func (p Prober) stuckChild() int {
-	const peek = syscall.WEXITED | syscall.WNOHANG | syscall.WNOWAIT
-	if _, _, errno := syscall.Syscall6(syscall.SYS_WAITID, 0, 0, 0, peek, 0, 0); errno == syscall.ECHILD {
+	var info unix.Siginfo
+	if errors.Is(unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil), unix.ECHILD) {
 		return 0 // no child at all, which spares reading /proc
 	}
 	self := os.Getpid()
@@ -86,5 +88,5 @@ func killed(pid int) bool {
 	_, line, _ := strings.Cut(string(status), "\nShdPnd:")
 	var pending uint64
 	_, _ = fmt.Sscanf(line, "%x", &pending)
-	return pending&(1<<(syscall.SIGKILL-1)) != 0
+	return pending&(1<<(unix.SIGKILL-1)) != 0
 }

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
-	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/probe/pci"
@@ -27,14 +27,13 @@ type xidsByCard map[string]map[int]time.Time
 
 // readXids reads the kernel's log buffer, without waiting. Where it may not, it finds nothing.
 func readXids(ctx context.Context) xidsByCard {
-	fd, err := syscall.Open("/dev/kmsg", syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	fd, err := unix.Open("/dev/kmsg", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
-	defer func() { _ = syscall.Close(fd) }()
-	var up syscall.Timespec // the log's clock, too, stands still during a suspend
-	const monotonic = 1
-	_, _, _ = syscall.Syscall(syscall.SYS_CLOCK_GETTIME, monotonic, uintptr(unsafe.Pointer(&up)), 0)
+	defer func() { _ = unix.Close(fd) }()
+	var up unix.Timespec // the log's clock, too, stands still during a suspend
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &up)
 	return collectXids(ctx, fd, time.Now().Round(0).Add(-time.Duration(up.Nano())))
 }
 
@@ -43,8 +42,8 @@ func collectXids(ctx context.Context, fd int, boot time.Time) xidsByCard {
 	found := xidsByCard{}
 	record := make([]byte, recordSize)
 	for i := 0; i < recordLimit && ctx.Err() == nil; i++ {
-		n, err := syscall.Read(fd, record)
-		if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.EINTR) {
+		n, err := unix.Read(fd, record)
+		if errors.Is(err, unix.EPIPE) || errors.Is(err, unix.EINTR) {
 			continue // EPIPE: the buffer overran us, and reading goes on at its oldest record
 		}
 		if n <= 0 {
