@@ -29,7 +29,8 @@ type Scheduler interface {
 	// Resubmit queues a copy of the job and returns its id.
 	// An error that wraps *run.TimeoutError means that there may be a copy all the same.
 	Resubmit(ctx context.Context) (id string, err error)
-	// Requeue prepares for the job to run again under its id. qwrap then ends with status 99.
+	// Requeue prepares for the job to run again under its id, or says why it cannot.
+	// qwrap then ends with status 99.
 	Requeue(ctx context.Context) error
 
 	// Submit hands a script to the system so that it runs under qwrap, or returns ErrAbsent.
@@ -44,6 +45,8 @@ var ErrAbsent = errors.New("this host has no qsub")
 type Job struct {
 	ID   string // as lease.Owner.Job has it
 	Name string // at its start, for when the server cannot be asked
+	// Alias is the scheduler's customary second name for CUDA_VISIBLE_DEVICES, if any.
+	Alias string
 	// Run tells this run from the job's earlier ones on this host.
 	Run string
 	// Scratch is a directory of the job's own, in which its qwraps agree on its fate.

@@ -1,0 +1,129 @@
+package wrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/run"
+)
+
+// KeeperFlag, as the first argument, makes qwrap a keeper.
+const KeeperFlag = "--keeper"
+
+const (
+	keeperPoll = 25 * time.Millisecond // before Linux 5.3, which has no pidfd
+	// nameGrace is how long a job keeps its name after its command. A job that ends
+	// within it is accounted under the name of its GPU.
+	nameGrace = 5 * time.Second
+)
+
+// startKeeper starts a process that holds the gates until the command ends. A shell starts
+// it and ends, so that it is no child for the command to wait for, and deaf from its first moment.
+func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bool) {
+	const script = `trap '' HUP INT QUIT TERM USR1 USR2 TSTP; "$@" </dev/null >/dev/null 2>&1 &`
+	self, err := os.Executable()
+	command, statErr := proc.Stat(pid)
+	if err = errors.Join(err, statErr); err == nil {
+		rename := named && !w.job().Whole
+		args := []string{"-c", script, "sh", self, KeeperFlag, fmt.Sprintf("%d,%d,%t", pid, command.Start, rename)}
+		for _, fd := range gates {
+			args = append(args, strconv.Itoa(fd))
+		}
+		_, err = run.Command{Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1"), Dir: "/", Timeout: time.Minute}.Output(ctx)
+	}
+	if err != nil {
+		w.warn("the claim ends early if the command closes its descriptors, since no keeper could be started: %v", err)
+	}
+}
+
+// Keep is the keeper. args are those after KeeperFlag. Of w it needs neither Node nor Options.
+func (w Wrapper) Keep(ctx context.Context, args []string) error {
+	var command proc.ID
+	var rename bool
+	if len(args) < 2 {
+		return exit(StatusUsage, "%s is for qwrap's own use", KeeperFlag)
+	}
+	if _, err := fmt.Sscanf(args[0], "%d,%d,%t", &command.PID, &command.Start, &rename); err != nil {
+		return exit(StatusUsage, "%s is for qwrap's own use", KeeperFlag)
+	}
+	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
+	_, _ = unix.Setsid()
+	gates := adopt(args[1:])
+	for _, gate := range gates {
+		go attend(gate)
+	}
+	await(command)
+	lease.CloseAll(gates)
+	if !rename {
+		return nil
+	}
+	var err error
+	if w.Node, err = node.Open(); err != nil {
+		return err
+	}
+	return w.dropName(ctx)
+}
+
+// adopt opens the gates among the inherited descriptors and closes the rest, such as a pipe
+// whose reader waits for the command to close it.
+func adopt(numbers []string) (gates []*os.File) {
+	open, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		switch {
+		case err != nil || fd <= 2 || flags&unix.FD_CLOEXEC != 0: // the runtime's own
+		case slices.Contains(numbers, entry.Name()):
+			unix.CloseOnExec(fd)
+			gates = append(gates, os.NewFile(uintptr(fd), "gate"))
+		default:
+			_ = unix.Close(fd)
+		}
+	}
+	return gates
+}
+
+// await returns when a process has ended.
+func await(process proc.ID) {
+	// The descriptor is opened first, so that it is known to be of this very process.
+	fd, err := unix.PidfdOpen(process.PID, 0)
+	for process.Alive() {
+		if err != nil {
+			time.Sleep(keeperPoll)
+		} else if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1); ready > 0 {
+			return
+		}
+	}
+}
+
+// dropName takes a GPU out of the name of a job that goes on without it.
+func (w Wrapper) dropName(ctx context.Context) error {
+	s := &search{Wrapper: w, job: w.job()}
+	if s.job == nil {
+		return nil
+	}
+	// One keeper will do for a job that runs many short commands.
+	turn, err := w.Store.Gates().Bind("name/" + lease.ShortJob(s.job.ID))
+	if err != nil {
+		return err
+	}
+	time.Sleep(nameGrace)
+	_ = turn.Close()
+	if err := s.probe(ctx); err != nil {
+		return err
+	}
+	defer s.job.lock()()
+	_, err = s.job.rename(ctx, s.devices())
+	return err
+}

@@ -1,0 +1,122 @@
+package wrap
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	worstNice = 19
+	// firstGate is above the descriptors that scripts redirect, and below the 64 at which
+	// the kernel stops a threaded process for milliseconds to grow its table.
+	firstGate = 40
+)
+
+// launch becomes the command, so that its terminal, signals and status need no passing on.
+// The command inherits the gates, and a keeper holds them too in case it closes them.
+func (w Wrapper) launch(ctx context.Context, path string, grant Grant) error {
+	runtime.LockOSThread() // the nice value and the signal mask belong to a thread
+	defer runtime.KeepAlive(grant.Gates)
+	args := w.arguments(len(grant.Devices))
+	environ := override(w.Environ, append(grant.Assignment.Variables(), claimVariable+"="+string(grant.claim.Ticket)+"/"+w.job().id()))
+	if grant.Assignment.Nice > 0 {
+		_ = unix.Setpriority(unix.PRIO_PROCESS, 0, max(grant.Assignment.Nice, nice()))
+	}
+	var gates []int
+	for _, gate := range grant.Gates {
+		fd, err := unix.FcntlInt(gate.Fd(), unix.F_DUPFD, firstGate)
+		if err != nil {
+			fd, err = unix.FcntlInt(gate.Fd(), unix.F_DUPFD, 3)
+		}
+		if err != nil {
+			return os.NewSyscallError("pass a gate on", err)
+		}
+		gates = append(gates, fd)
+	}
+	if w.Check {
+		return w.supervise(ctx, path, args, environ, grant, gates)
+	}
+	w.startKeeper(ctx, os.Getpid(), gates, grant.named)
+	return Exec(path, args, environ)
+}
+
+func nice() int {
+	priority, _ := unix.Getpriority(unix.PRIO_PROCESS, 0)
+	return 20 - priority // the system call's own scale
+}
+
+// findCommand searches as a shell does.
+func findCommand(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	switch {
+	case err == nil || errors.Is(err, exec.ErrDot):
+		return path, nil
+	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
+		return "", exit(statusNotFound, "%s: command not found", name)
+	}
+	return "", exit(statusCannot, "%s cannot be run: %w", name, errors.Unwrap(err))
+}
+
+// Exec replaces this process with a program, which inherits what this process did.
+func Exec(path string, args, environ []string) error {
+	runtime.LockOSThread()
+	restoreSignals(0)
+	return start(path, args, func(path string, args []string) error { return syscall.Exec(path, args, environ) })
+}
+
+// start hands a script without a #! line to the shell, as execvp does.
+func start(path string, args []string, how func(path string, args []string) error) error {
+	err := how(path, args)
+	if errors.Is(err, syscall.ENOEXEC) {
+		err = how("/bin/sh", append([]string{"sh", path}, args[1:]...))
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrNotExist):
+		return exit(statusNotFound, "%s cannot be run: it or its interpreter is missing; check its #! line, also for a DOS line end", path)
+	}
+	return exit(statusCannot, "%s cannot be run: %w", path, err)
+}
+
+// arguments is the command with its placeholders filled in.
+func (w Wrapper) arguments(count int) []string {
+	if w.Literal || count == 0 {
+		return w.Command
+	}
+	return fill(w.Command, count)
+}
+
+// fill replaces {gpu} and {gpus}. CUDA numbers the visible devices from 0, whichever they are.
+// ${gpu} is a shell's variable, and stays.
+func fill(command []string, count int) []string {
+	numbers := make([]string, count)
+	for i := range numbers {
+		numbers[i] = strconv.Itoa(i)
+	}
+	replacer := strings.NewReplacer("${gpu}", "${gpu}", "${gpus}", "${gpus}", "{gpu}", "0", "{gpus}", strings.Join(numbers, ","))
+	filled := slices.Clone(command)
+	for i := 1; i < len(filled); i++ {
+		filled[i] = replacer.Replace(filled[i])
+	}
+	return filled
+}
+
+// override leaves one entry for each new variable, since programs differ in which of two they read.
+func override(environ, variables []string) []string {
+	kept := slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.ContainsFunc(variables, func(v string) bool { return strings.HasPrefix(v, name+"=") })
+	})
+	return append(kept, variables...)
+}

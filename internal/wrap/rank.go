@@ -1,0 +1,62 @@
+package wrap
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/proc"
+)
+
+// localRank is this process's number among its MPI job's on this host.
+func localRank(environ []string) (rank int, found bool) {
+	for _, name := range []string{
+		"OMPI_COMM_WORLD_LOCAL_RANK", // Open MPI
+		"MV2_COMM_WORLD_LOCAL_RANK",  // MVAPICH2
+		"MVP_COMM_WORLD_LOCAL_RANK",  // MVAPICH 3
+		"MPI_LOCALRANKID",            // Hydra: MPICH and Intel MPI
+		"PALS_LOCAL_RANKID",          // Cray PALS
+	} {
+		value, _ := proc.Lookup(environ, name)
+		if rank, err := strconv.Atoi(value); err == nil && rank >= 0 {
+			return rank, true
+		}
+	}
+	return 0, false
+}
+
+// runRank gives a rank one GPU of the allocation. It neither probes nor claims.
+func (w Wrapper) runRank(path string) error {
+	rank, found := localRank(w.Environ)
+	if !found {
+		return exit(StatusUsage, "--per-rank finds no local rank in the environment; start it with mpirun: mpirun qwrap --per-rank COMMAND")
+	}
+	all, j := inheritedAssignment(w.Environ), w.job()
+	visible := splitVisible(w.getenv(lease.VisibleVariable))
+	// mpirun may have brought the first host's variables along. This host's ledger knows better.
+	if ledger, err := w.Store.Read(); err == nil && !w.Inside() {
+		if own := w.ownLease(&ledger, j); own != nil {
+			all = own.Assignment
+			visible = split(all.Visible)
+		}
+	}
+	if len(visible) == 0 {
+		return errors.New("--per-rank shares out an allocation, and this host has none; ask the scheduler for GPUs, or put qwrap -n COUNT before mpirun")
+	}
+	one := pickOne(all, visible[rank%len(visible)])
+	one.Alias = j.alias()
+	return Exec(path, w.arguments(1), override(w.Environ, one.Variables()))
+}
+
+// pickOne is the part of an assignment that CUDA knows by one name.
+func pickOne(all lease.Assignment, name string) lease.Assignment {
+	i := slices.Index(split(all.Visible), name)
+	entry := func(list, otherwise string) string {
+		if entries := split(list); i >= 0 && i < len(entries) {
+			return entries[i]
+		}
+		return otherwise
+	}
+	return lease.Assignment{Visible: name, Runtime: entry(all.Runtime, name), Labels: entry(all.Labels, ""), IDs: entry(all.IDs, ""), CPUs: all.CPUs}
+}

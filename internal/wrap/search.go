@@ -1,0 +1,158 @@
+package wrap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/place"
+	"github.com/gpulease/gpulease/internal/probe"
+)
+
+// probeAge is how long a waiter trusts a probe while its GPUs are claimed anyway.
+const probeAge = time.Minute
+
+// search is the state of one qwrap until it has its GPUs.
+type search struct {
+	Wrapper
+	job     *job // nil outside one
+	claim   lease.Claim
+	pool    pool
+	request place.Request
+
+	cards      []gpu.Device
+	probed     time.Time
+	neighbours []Neighbour
+	unsound    map[string]string // by identity, why a device failed --check
+	waited     bool
+}
+
+// shortage is the error of a round that found too few GPUs.
+type shortage struct {
+	*place.Refusal
+	scene scene
+}
+
+// hopeless is an error that neither waiting nor another try would cure.
+type hopeless struct{ error }
+
+// round makes one attempt. It probes unless the GPUs are plainly still taken.
+func (s *search) round(ctx context.Context) (Grant, error) {
+	if time.Since(s.probed) < probeAge {
+		before, err := s.look()
+		if err != nil {
+			return Grant{}, err
+		}
+		if _, err := place.Choose(before.hopeful(), s.request); err != nil {
+			if _, err := s.choose(before); err != nil {
+				return Grant{}, err
+			}
+		}
+	}
+	if err := s.probe(ctx); err != nil {
+		return Grant{}, err
+	}
+	for {
+		grant, err := s.take()
+		if err != nil || !s.Check || s.test(ctx, grant) {
+			return grant, err
+		}
+		lease.CloseAll(grant.Gates) // one more device is unsound, so the loop ends
+	}
+}
+
+func (s *search) probe(ctx context.Context) error {
+	depth := probe.Occupancy
+	if s.request.Share {
+		depth = probe.Full
+	}
+	cards, err := s.Cards(ctx, depth)
+	if err != nil {
+		return fmt.Errorf("the GPUs cannot be probed: %w", err)
+	}
+	if s.pool.whole() {
+		s.askNeighbours(ctx)
+	}
+	s.cards, s.probed = cards, time.Now()
+	return nil
+}
+
+// take chooses, binds the gates, and only then reads the ledger: a hook that got there
+// first has committed its lease by the time that it lets go of a gate.
+func (s *search) take() (Grant, error) {
+	now, err := s.look()
+	for err == nil {
+		var devices []gpu.Device
+		if devices, err = s.choose(now); err != nil {
+			break
+		}
+		grant, names := Grant{Devices: devices}, now.gateNames(devices)
+		var failed string
+		grant.Gates, failed, err = s.pool.gates.BindAll(names)
+		if errors.Is(err, lease.ErrTaken) {
+			now.markTaken(devices[slices.Index(names, failed)], failed)
+			err = nil
+			continue
+		}
+		if err != nil {
+			break
+		}
+		var ledger lease.Ledger
+		ledger, err = s.Store.Read()
+		leased := slices.IndexFunc(devices, func(d gpu.Device) bool { return ledger.Holder(d.ID()) != nil })
+		if err == nil && (leased < 0 || s.pool.inner) {
+			grant.Assignment, grant.shared = s.assign(now.view, devices), !slices.Equal(names, gpu.IDs(devices))
+			return grant, nil
+		}
+		lease.CloseAll(grant.Gates)
+		if err == nil {
+			now.markLeased(devices[leased], ledger.Holder(devices[leased].ID()))
+		}
+	}
+	return Grant{}, err
+}
+
+// choose returns the best devices, a *shortage, or a hopeless error.
+func (s *search) choose(now scene) ([]gpu.Device, error) {
+	devices, err := place.Choose(now.candidates(), s.request)
+	refusal, refused := errors.AsType[*place.Refusal](err)
+	if !refused {
+		return devices, err
+	}
+	_, err = place.Choose(now.possible(), s.request)
+	if ideal, refused := errors.AsType[*place.Refusal](err); !refused || !ideal.Never {
+		return nil, &shortage{refusal, now}
+	}
+	if len(s.unsound) > 0 {
+		return nil, refusal // a job may do better on another host
+	}
+	if !s.pool.whole() {
+		return nil, hopeless{fmt.Errorf("qwrap stays inside the allocation of %s, which cannot serve: %s",
+			s.pool.origin, strings.NewReplacer("this host has", "it has", "not on this host", "not in it").Replace(refusal.Error()))}
+	}
+	return nil, hopeless{refusal}
+}
+
+// assign names devices to CUDA as their allocation does, which may be confined.
+func (s *search) assign(view node.View, devices []gpu.Device) lease.Assignment {
+	numbering := node.HostIndices
+	if s.Config.Job.UUIDs {
+		numbering = node.UUIDs
+	}
+	a := view.Assign(devices, numbering)
+	visible := split(a.Visible)
+	for i, d := range devices {
+		if len(s.pool.visible) > 0 && (s.pool.inner || visible[i] == d.Label()) {
+			visible[i] = cmp.Or(s.pool.visible[s.pool.find(d)], visible[i])
+		}
+	}
+	a.Visible = strings.Join(visible, ",")
+	return a
+}

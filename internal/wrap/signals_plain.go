@@ -1,0 +1,13 @@
+//go:build !exactsignals
+
+package wrap
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// initialSignals knows nothing in a plain `go build`. The runtime itself leaves SIGHUP,
+// SIGINT and the job control signals ignored, which covers nohup and background commands.
+func initialSignals() (ignored []syscall.Signal, mask *unix.Sigset_t) { return nil, nil }

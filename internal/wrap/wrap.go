@@ -1,0 +1,193 @@
+package wrap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/place"
+	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+// Wrapper is one run of qwrap.
+type Wrapper struct {
+	*node.Node
+	Options
+	Schedulers []Scheduler
+	Environ    []string
+	Log        io.Writer
+}
+
+// Grant is what a command is to run with. It lasts while its gates are open.
+type Grant struct {
+	Devices    []gpu.Device
+	Assignment lease.Assignment
+	Gates      []*os.File
+
+	claim  lease.Claim
+	shared bool // a device has another user too
+	named  bool // the job's name says that it has these devices
+}
+
+// Run gives the command its GPUs and becomes it. It returns only if the command was not
+// run, or had to be run as a child.
+func (w Wrapper) Run(ctx context.Context) error {
+	if w.Shell {
+		w.Command = []string{cmp.Or(w.getenv("SHELL"), "/bin/sh")}
+	}
+	// What would fail after a day in line fails now.
+	path, err := findCommand(w.Command[0])
+	if err != nil {
+		return err
+	}
+	if w.Check {
+		if w.Config.Health, err = w.findCheck(); err != nil {
+			return err
+		}
+	}
+	if w.PerRank {
+		return w.runRank(path)
+	}
+	if j := w.job(); j != nil {
+		if err := j.left(); err != nil {
+			return err
+		}
+	}
+	claim := w.Claim
+	if w.CPU {
+		claim = w.claimNone
+	}
+	grant, err := claim(ctx)
+	if err != nil {
+		return err
+	}
+	return w.launch(ctx, path, grant)
+}
+
+// Claim takes GPUs. When too few are free it does what Busy says.
+func (w Wrapper) Claim(ctx context.Context) (Grant, error) {
+	s := &search{Wrapper: w, job: w.job(), unsound: map[string]string{}}
+	s.claim = lease.NewClaim(s.job.id())
+	notice, err := w.Store.Gates().Bind(s.claim.Gate())
+	if err != nil {
+		return Grant{}, err
+	}
+	defer notice.Close()
+	if s.pool, err = w.findPool(ctx, s.job); err != nil {
+		return Grant{}, err
+	}
+	s.request = s.settleRequest(ctx)
+
+	grant, err := s.obtain(ctx)
+	if err != nil {
+		return Grant{}, err
+	}
+	// A new ticket, so that the claim's age is that of the grant.
+	err = w.post(&grant, s.job.id())
+	if err == nil && s.job != nil && s.pool.whole() {
+		err = s.start(ctx, &grant)
+	}
+	if err != nil {
+		lease.CloseAll(grant.Gates)
+		return Grant{}, err
+	}
+	grant.Assignment.Alias = s.job.alias()
+	s.announce(grant)
+	return grant, nil
+}
+
+// claimNone is for work that needs no GPU. Its claim names no job, so that it leaves
+// standing what the job's name says.
+func (w Wrapper) claimNone(context.Context) (Grant, error) {
+	grant := Grant{Assignment: lease.Assignment{Alias: w.job().alias(), Nice: cmp.Or(w.Config.Job.CPUNice.Value, worstNice)}}
+	err := w.post(&grant, "")
+	return grant, err
+}
+
+func (w Wrapper) post(grant *Grant, job string) error {
+	grant.claim = lease.NewClaim(job)
+	notice, err := w.Store.Gates().Bind(grant.claim.Gate())
+	if err == nil {
+		grant.Gates = append(grant.Gates, notice)
+	}
+	return err
+}
+
+// settleRequest fills in what the command line left open.
+func (s *search) settleRequest(ctx context.Context) place.Request {
+	r := s.Request
+	if s.job != nil && s.pool.whole() && len(r.Only) == 0 {
+		if name, given := s.job.name(ctx); !given {
+			if r = wish(r, name); len(r.Only) > 0 {
+				s.note("the job's name, %s, asks for %s", name, gpuList(r.Only))
+			}
+		}
+	}
+	if r.Count == 0 && len(r.Only) == 0 && s.job != nil && s.job.Whole {
+		r.Count = s.pool.size() // nothing else in the job could use the rest
+	}
+	r.Count = cmp.Or(r.Count, len(r.Only), 1)
+	if !s.Picked && r.Count == 1 {
+		r.Policy = place.MostMemory // for several GPUs, their links count for more
+	}
+	return r
+}
+
+// announce is silent where a person typed the command and got what they asked for.
+func (s *search) announce(grant Grant) {
+	labels := "GPU " + grant.Assignment.Labels
+	switch {
+	case grant.shared:
+		s.note("too few GPUs are free, so the command shares %s", labels)
+	case s.Shell:
+		s.note("this shell holds %s until it ends", labels)
+	case s.job != nil && s.Request.Count == 0 && len(grant.Devices) < s.pool.size():
+		s.note("the command has %s alone; -n %d gives it all of its allocation", labels, s.pool.size())
+	case s.job != nil && s.pool.whole():
+		s.note("job %s on %s has %s", s.job.ID, s.Store.Host, labels)
+	case s.waited:
+		s.note("got %s", labels)
+	}
+}
+
+// Submit hands a script to whichever scheduler this host has.
+func Submit(ctx context.Context, schedulers []Scheduler, options, args []string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return &Exit{StatusUsage, err}
+	}
+	for _, scheduler := range schedulers {
+		err := scheduler.Submit(ctx, Submission{Qwrap: self, Options: options, Args: args})
+		if errors.Is(err, ErrAbsent) || errors.Is(err, errors.ErrUnsupported) {
+			continue
+		}
+		if _, own := errors.AsType[*Exit](err); err != nil && !own {
+			err = &Exit{StatusUsage, err}
+		}
+		return err
+	}
+	return exit(StatusUsage, "%w; read the scheduler's settings file first, or leave out submit to run the script here", ErrAbsent)
+}
+
+func (w Wrapper) getenv(name string) string {
+	value, _ := proc.Lookup(w.Environ, name)
+	return value
+}
+
+// note tells of progress, and warn of what the user must know even with --quiet.
+func (w Wrapper) note(format string, args ...any) {
+	if !w.Quiet {
+		w.warn(format, args...)
+	}
+}
+
+func (w Wrapper) warn(format string, args ...any) {
+	fmt.Fprintln(w.Log, "qwrap:", text.Plain(fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,52 @@
+// Command qwrap runs a command on GPUs of its own, with or without a scheduler.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/wrap"
+	"github.com/gpulease/gpulease/internal/wrap/cli"
+)
+
+func main() {
+	runtime.LockOSThread() // the command inherits from one thread, which should be the first
+	err := run(context.Background(), os.Args[1:], os.Environ(), os.Stdout, os.Stderr)
+	if err != nil && err.Error() != "" {
+		fmt.Fprintln(os.Stderr, "qwrap:", text.Plain(err.Error()))
+	}
+	os.Exit(wrap.Status(err))
+}
+
+func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) error {
+	w := wrap.Wrapper{Environ: environ, Log: stderr, Schedulers: []wrap.Scheduler{}}
+	if len(args) > 0 && args[0] == wrap.KeeperFlag {
+		return w.Keep(ctx, args[1:])
+	}
+	in, err := cli.Parse(args, stdout)
+	switch {
+	case errors.Is(err, cli.ErrDone):
+		return nil
+	case err != nil:
+		return &wrap.Exit{Status: wrap.StatusUsage, Err: fmt.Errorf("%w (see qwrap --help)", err)}
+	case in.Submit:
+		return wrap.Submit(ctx, w.Schedulers, in.Flags, in.Command)
+	}
+	w.Options = in.Options
+	if w.Node, err = node.Open(); err != nil {
+		return &wrap.Exit{Status: wrap.StatusUsage, Err: err}
+	}
+	if !in.Inside {
+		return w.Run(ctx)
+	}
+	if !w.Inside() {
+		return &wrap.Exit{Status: 1}
+	}
+	return nil
+}
