@@ -40,13 +40,41 @@ func (h Hook) Acquire(ctx context.Context, job Job) (lease.Lease, error) {
 		return l, nil
 	}
 	syslog.Info(fmt.Sprintf("job %s of %s: granted GPU %s (%s)", job.Job, job.User, l.Assignment.Labels, l.Assignment.IDs))
+	h.announce(job, l)
+	return l, nil
+}
+
+// Reserve is Acquire without the test, for a moment at which the scheduler cannot wait.
+// Confirm must follow before the job starts.
+func (h Hook) Reserve(ctx context.Context, job Job) (lease.Lease, error) {
+	untested := *h.Node
+	untested.Config.Health.Check = ""
+	return Hook{Node: &untested}.Acquire(ctx, job)
+}
+
+// Confirm tests the GPUs of a reserved lease, and acquires others if one fails.
+func (h Hook) Confirm(ctx context.Context, job Job, l lease.Lease) (lease.Lease, error) {
+	if len(l.GPUs) == 0 {
+		return l, nil
+	}
+	sound, err := h.check(ctx, l, "before")
+	if sound {
+		h.announce(job, l)
+		return l, nil
+	}
+	if err = errors.Join(err, h.withdraw(ctx, l)); err != nil {
+		return lease.Lease{}, err
+	}
+	return h.Acquire(ctx, job)
+}
+
+func (h Hook) announce(job Job, l lease.Lease) {
 	if h.Config.Job.Announce {
 		h.tell(announcement(l, h.Store.Host))
 	}
 	if wish := missedWish(job, l); wish != "" {
 		h.tell(wish)
 	}
-	return l, nil
 }
 
 func (h Hook) acquire(ctx context.Context, job Job) (lease.Lease, error) {
