@@ -26,6 +26,10 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 	var l lease.Lease
 	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
 		if found := ledger.Find(job, run); found != nil {
+			if now := time.Now(); h.Config.Health.Check != "" && found.Over(now) {
+				// Nobody else may reclaim the GPUs while they are being tested.
+				found.Witness.Until = now.Add(h.Config.Probe.Timeout.Duration + h.Config.Health.Timeout.Duration)
+			}
 			l = *found
 		}
 		return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -56,16 +55,15 @@ func (h Hook) Resume(ctx context.Context, devices node.View) error {
 	})
 }
 
-// Revoke drops the leases of a job by hand, and returns them. "12" stands for every task
-// of job 12. Unless forced, it refuses a job that still runs.
+// Revoke drops the leases of a job by hand, and returns them.
+// Unless forced, it refuses a job that still runs.
 func (h Hook) Revoke(ctx context.Context, job string, force bool) ([]lease.Lease, error) {
 	cards, _ := h.Cards(ctx, probe.Full) // only for the usage record
 	var revoked []lease.Lease
 	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
 		kept := []lease.Lease{}
 		for _, l := range ledger.Leases {
-			rest, found := strings.CutPrefix(l.Job, job)
-			if !found || rest != "" && rest[0] != '.' && rest[0] != '[' {
+			if !l.Is(job) {
 				kept = append(kept, l)
 				continue
 			}

@@ -7,6 +7,7 @@ package lease
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/confine"
@@ -52,6 +53,12 @@ type Held struct {
 
 // Key names the lease among all that this host has seen since it started.
 func (o Owner) Key() string { return o.Job + "/" + o.Run }
+
+// Is reports whether a person means this job: "12" stands for 12.1 and for 12[3].server too.
+func (o Owner) Is(job string) bool {
+	rest, found := strings.CutPrefix(o.Job, job)
+	return found && (rest == "" || rest[0] == '.' || rest[0] == '[')
+}
 
 // Holds reports whether the lease includes a device.
 func (l Lease) Holds(id string) bool {

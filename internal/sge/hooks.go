@@ -1,0 +1,187 @@
+package sge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sge/jobfile"
+	"github.com/gpulease/gpulease/internal/syslog"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+// What a hook's status means to the shepherd. Any other value puts the queue into error.
+const (
+	statusOK    = 0
+	statusRetry = 99
+	statusNever = 100
+	// statusSite is such a value. The launcher lets it through, and no other.
+	statusSite = 101
+)
+
+// exitStatus is the one place that chooses a hook's status. Our own failures are retried
+// in a prolog and ignored in an epilog, where a retry would run a finished job again.
+func exitStatus(err error, ownFailure int) int {
+	site, fromSite := errors.AsType[siteError](err)
+	switch {
+	case err == nil:
+		return statusOK
+	case !fromSite:
+		return ownFailure
+	case site.Status == statusRetry || site.Status == statusNever:
+		return site.Status
+	}
+	return statusSite
+}
+
+// jobHook is one run of the prolog or the epilog.
+type jobHook struct {
+	hook.Hook
+	broken   error // of the configuration; Hook then runs on the last good one
+	line     hookLine
+	shepherd proc.Process
+	spool    spool
+}
+
+// Prolog leases a job its GPUs and exports them, and returns the status to end with.
+// log is the job's standard error.
+func Prolog(ctx context.Context, args []string, log io.Writer) int {
+	j, err := openJobHook(args, log)
+	if err == nil {
+		err = j.prolog(ctx)
+	}
+	if err != nil {
+		line := "gpulease: the job is not started: " + err.Error()
+		if j.spool.dir == "" || j.spool.explain(line) != nil {
+			fmt.Fprintln(log, text.Plain(line))
+		}
+	}
+	return exitStatus(err, statusRetry)
+}
+
+// Epilog releases whatever the job holds, and returns the status to end with.
+func Epilog(ctx context.Context, args []string, log io.Writer) int {
+	j, err := openJobHook(args, log)
+	if err == nil {
+		err = j.epilog(ctx)
+	}
+	if err != nil {
+		syslog.Warn(fmt.Sprintf("the epilog of job %s: %v", j.spool.id(), err))
+	}
+	return exitStatus(err, statusOK)
+}
+
+func openJobHook(args []string, log io.Writer) (j *jobHook, err error) {
+	j = &jobHook{}
+	if j.shepherd, j.spool, err = findShepherd(); err != nil {
+		return j, err
+	}
+	if j.line, err = parseArguments(args); err != nil {
+		return j, err
+	}
+	if j.Hook, _, j.broken = openHook(j.spool.execd()); j.Node == nil {
+		return j, j.broken
+	}
+	j.Log = log
+	return j, nil
+}
+
+// run tells this run of the job from a rerun: one shepherd spans prolog, job and epilog.
+func (j *jobHook) run() string { return fmt.Sprintf("%d-%d", j.shepherd.PID, j.shepherd.Start) }
+
+// client uses the shepherd's variables and programs, which are the execd's and not the job's.
+func (j *jobHook) client() (Client, error) {
+	program, _ := os.Readlink("/proc/" + strconv.Itoa(j.shepherd.PID) + "/exe")
+	return FindClient(proc.Environ(j.shepherd.PID), filepath.Dir(program))
+}
+
+func (j *jobHook) booking(ctx context.Context) (booking, error) {
+	if job, err := jobfile.Read(j.spool.execd(), j.spool.job, j.spool.task); err == nil && job.Grants[0].Local {
+		return bookingOf(job), nil
+	}
+	c, err := j.client()
+	if err != nil {
+		return booking{}, err
+	}
+	return askBooking(ctx, c, j.spool, string(j.Config.Resource), j.Store.Host)
+}
+
+func (j *jobHook) prolog(ctx context.Context) error {
+	job, err := j.read(ctx)
+	if err != nil {
+		syslog.Warn(fmt.Sprintf("job %s: refused: %v", j.spool.id(), err))
+		return err
+	}
+	if err := j.runChained(ctx, job.UID); err != nil {
+		return err
+	}
+	// After a failure from here on, the epilog runs and releases.
+	l, err := j.Acquire(ctx, job)
+	if err != nil {
+		return err
+	}
+	if err := j.Admit(ctx, l, j.shepherd.PID, lease.Trail{}); err != nil {
+		return err
+	}
+	return j.spool.export(variables(l, j.line))
+}
+
+func (j *jobHook) read(ctx context.Context) (hook.Job, error) {
+	b, err := j.booking(ctx)
+	if err != nil {
+		return hook.Job{}, fmt.Errorf("its request cannot be read: %w", err)
+	}
+	job, err := b.job(j.Hook, j.spool, func() (charge, error) {
+		return currentDefault(ctx, j.spool.execd(), j.line, j.Config.Resource, j.client)
+	})
+	if err == nil && job.Request.Count > 0 {
+		err = j.broken
+	}
+	job.Run, job.Witness, job.Trail = j.run(), lease.Witness{Process: j.shepherd.ID}, trail(j.spool.dir, j.shepherd.ID)
+	return job, err
+}
+
+func (j *jobHook) epilog(ctx context.Context) error {
+	var siteErr error
+	if len(j.line.old) > 0 {
+		var uid int
+		if uid, siteErr = j.ownerUID(ctx); siteErr == nil {
+			siteErr = j.runChained(ctx, uid)
+		}
+	}
+	return errors.Join(siteErr, j.Release(ctx, j.spool.id(), j.run()))
+}
+
+func (j *jobHook) ownerUID(ctx context.Context) (int, error) {
+	ledger, _ := j.Store.Read()
+	if l := ledger.Find(j.spool.id(), j.run()); l != nil {
+		return l.UID, nil
+	}
+	b, err := j.booking(ctx)
+	return b.uid, err
+}
+
+// job describes a booking to the flows. The caller adds the run and its witness.
+func (b booking) job(h hook.Hook, s spool, byDefault func() (charge, error)) (hook.Job, error) {
+	request, err := b.request(h.Config, byDefault)
+	return hook.Job{
+		Owner: lease.Owner{
+			Job: s.id(), Name: b.name, User: b.owner, UID: b.uid, Submitted: b.submitted,
+			Receipt: filepath.Join(s.dir, receiptFile),
+		},
+		Request: request,
+		Alias:   "SGE_GPU",
+	}, err
+}
+
+// variables adds what the starter needs to a lease's own.
+func variables(l lease.Lease, line hookLine) []string {
+	return append(l.Variables(), "GPULEASE_STARTER="+line.starter)
+}

@@ -1,0 +1,57 @@
+package sge
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/status"
+)
+
+// offer is the load value of the consumable. The scheduler takes the lower of this and
+// capacity minus booked. While every GPU is free or booked, its own count is exact and never
+// late, so the total lets it rule; the free count would idle a GPU until the next report.
+func offer(c node.Counts) int {
+	if c.Faulty == 0 && c.Free+c.Booked == c.Total {
+		return c.Total
+	}
+	return c.Free
+}
+
+// loadValues is one report. Every value is always there: the scheduler would take a missing
+// one for the host's full capacity. problem, if any, says why nothing is on offer.
+//
+// A host has one model at a time to match a request against, so a mixed host names
+// each in turn, by the report's number.
+func loadValues(n names, view node.View, problem error, number int, now time.Time) settings {
+	counts, best, digest := view.Count(), view.Best(), status.New("", view, nil).Digest()
+	if problem != nil {
+		counts, best, digest = node.Counts{Total: counts.Total}, node.Best{}, status.ProblemDigest(problem.Error())
+	}
+	model := "unknown"
+	if len(best.Models) > 0 {
+		model = best.Models[number%len(best.Models)]
+	}
+	return settings{
+		{n.gpu, strconv.Itoa(offer(counts))},
+		{n.free, strconv.Itoa(counts.Free)},
+		{n.total, strconv.Itoa(counts.Total)},
+		{n.memory, fmt.Sprintf("%dM", best.MemoryMiB)},
+		{n.model, fmt.Sprintf("%.200s", model)},
+		{n.capability, fmt.Sprintf("%g", best.Capability)},
+		{n.state, digest},
+		{n.time, strconv.FormatInt(now.Unix(), 10)},
+	}
+}
+
+// formatReport must not begin with a blank line, which would hang the execd.
+func formatReport(host string, values settings) string {
+	var report strings.Builder
+	report.WriteString("begin\n")
+	for _, v := range values {
+		fmt.Fprintf(&report, "%s:%s:%s\n", host, v.name, v.value)
+	}
+	return report.String() + "end\n"
+}

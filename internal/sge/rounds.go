@@ -1,0 +1,145 @@
+package sge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/syslog"
+)
+
+const (
+	// roundGap keeps frequent requests from turning into frequent probes.
+	roundGap = time.Second
+	// defaultGap is the least time between two looks at the complex's default.
+	defaultGap = 30 * time.Second
+)
+
+// reading is the outcome of one round.
+type reading struct {
+	resource config.Name
+	hook     hook.Hook
+	cards    []gpu.Device
+	view     node.View // the last that could be had, also beside a problem
+	problem  error
+	expires  time.Time
+}
+
+func (r *reading) unusable(now time.Time) error {
+	if r.problem == nil && now.After(r.expires) {
+		return errors.New("the sensor's last probe is too old")
+	}
+	return r.problem
+}
+
+func (r *reading) current() (node.View, error) {
+	ledger, err := r.hook.Store.Read()
+	if err != nil {
+		return nil, err
+	}
+	return r.hook.Survey(r.cards, &ledger)
+}
+
+// rounds sweeps at the configured interval, and soon after each request.
+func (s *sensor) rounds(ctx context.Context) {
+	announce := sync.OnceFunc(func() { close(s.first) })
+	var lastDefault time.Time
+	for {
+		interval := s.round(ctx)
+		announce()
+		next := time.After(max(interval, roundGap))
+		if r := s.latest.Load(); r != nil && len(r.view) > 0 && time.Since(lastDefault) > defaultGap {
+			lastDefault = time.Now()
+			go s.noteDefault(ctx, r.resource)
+		}
+		time.Sleep(roundGap)
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.asked:
+		case <-next:
+		}
+	}
+}
+
+// round reads the configuration anew and sweeps. It returns the time until the next.
+func (s *sensor) round(ctx context.Context) time.Duration {
+	defer survive("a round")
+	h, source, broken := openHook(s.execd)
+	cfg := config.Default()
+	if h.Node != nil {
+		cfg = h.Config
+	}
+	if broken == nil {
+		s.note(func(n *notes) { n.Config = new(string(source)) })
+	}
+	s.latest.CompareAndSwap(nil, &reading{resource: cfg.Resource, problem: errStarting})
+	last := s.latest.Load()
+
+	r := &reading{resource: cfg.Resource, hook: h, view: last.view, problem: broken}
+	if h.Node != nil {
+		before, _ := h.Store.Read()
+		cards, view, err := h.Sweep(ctx)
+		if err == nil {
+			r.view, r.cards = view, withoutOwners(cards, func(id string) bool {
+				return before.Holder(id) != nil || slices.ContainsFunc(view, func(g node.GPU) bool { return g.ID() == id && g.State == gpu.Leased })
+			})
+		}
+		r.problem = cmp.Or(broken, err, missingParts(h.Tree))
+	}
+	r.expires = time.Now().Add(2*cfg.Probe.Interval.Duration + cfg.Probe.Timeout.Duration + 5*time.Second)
+	s.latest.Store(r)
+	if r.problem != nil && fmt.Sprint(r.problem) != fmt.Sprint(last.problem) {
+		syslog.Warn(fmt.Sprintf("the sensor offers no GPU: %v", r.problem))
+	}
+	return cfg.Probe.Interval.Duration
+}
+
+// withoutOwners forgets the processes on devices that had an owner during the probe.
+// Once that owner is gone, they would pass for outside use and idle the GPU until the next report.
+func withoutOwners(devices []gpu.Device, owned func(id string) bool) []gpu.Device {
+	devices = slices.Clone(devices)
+	for i, d := range devices {
+		if owned(d.ID()) {
+			devices[i].Processes = append([]gpu.Process{}, slices.DeleteFunc(slices.Clone(d.Processes), func(p gpu.Process) bool {
+				return p.Type != gpu.Graphics
+			})...)
+		}
+		devices[i].Slices = withoutOwners(d.Slices, owned)
+	}
+	return devices
+}
+
+// missingParts keeps jobs, and set-up, away from a host where a hook would fail to start.
+func missingParts(tree install.Tree) error {
+	for _, path := range []string{
+		"/usr/bin/env", "/bin/bash", tree.Libexec(launcher), tree.Libexec("prolog"), tree.Libexec("epilog"), tree.Libexec(starter),
+	} {
+		if _, err := exec.LookPath(path); err != nil {
+			return fmt.Errorf("%s cannot be run on this host; install it", path)
+		}
+	}
+	return nil
+}
+
+func (s *sensor) noteDefault(ctx context.Context, resource config.Name) {
+	defer survive("reading the complex")
+	var seen *charge
+	if c, err := FindClient(os.Environ()); err == nil {
+		if value, err := askDefault(ctx, c, resource); err == nil {
+			seen = &value
+		}
+	}
+	s.note(func(n *notes) { n.Default = seen })
+}

@@ -1,0 +1,127 @@
+package sge
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/syslog"
+)
+
+// answerTimeout is half of what the execd waits for a report.
+const answerTimeout = 500 * time.Millisecond
+
+var errStarting = errors.New("the sensor has not finished its first probe")
+
+// sensor answers the execd from what its rounds found, and never waits for a round.
+type sensor struct {
+	execd   string
+	latest  atomic.Pointer[reading]
+	first   chan struct{} // closed after the first round
+	asked   chan struct{} // wakes the rounds
+	looking atomic.Bool
+	noting  sync.Mutex
+}
+
+// Sensor speaks the load sensor protocol until the execd says quit. It runs in the execd's
+// spool directory, where it also serves the tasks of parallel jobs.
+func Sensor(ctx context.Context, in io.Reader, out *os.File) error {
+	execd, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	if guard, err := guardOutput(out); err == nil {
+		defer guard.Close()
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	s := &sensor{execd: execd, first: make(chan struct{}), asked: make(chan struct{}, 1)}
+	go s.rounds(ctx)
+	go serveTasks(ctx, execd)
+
+	host := cmp.Or(os.Getenv("HOST"), install.Host())
+	requests := bufio.NewScanner(in)
+	for number := 0; requests.Scan() && strings.TrimSpace(requests.Text()) != "quit"; number++ {
+		resource, view, problem := s.look()
+		report := formatReport(host, loadValues(complexNames(resource), view, problem, number, time.Now()))
+		if _, err := out.WriteString(report); err != nil {
+			return err
+		}
+		select {
+		case s.asked <- struct{}{}:
+		default:
+		}
+	}
+	return requests.Err()
+}
+
+// guardOutput keeps our standard output open for a moment after we die. An execd that meets
+// the end of that pipe while it waits for an answer spins for ever; one that merely hears
+// nothing gives up after a second, and starts a new sensor for its next report.
+func guardOutput(out *os.File) (io.Closer, error) {
+	guard := exec.Command("/bin/sh", "-c", "read -r never; exec sleep 5")
+	guard.Env, guard.Stdout = []string{"PATH=" + run.SystemPath}, out
+	alive, err := guard.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	return alive, guard.Start()
+}
+
+// look judges the latest probe against the ledger of this moment.
+// Even those few files could hang, so it has a deadline, and none starts behind a stuck one.
+func (s *sensor) look() (config.Name, node.View, error) {
+	deadline := time.After(answerTimeout)
+	select {
+	case <-s.first:
+	case <-deadline:
+	}
+	r := s.latest.Load()
+	if r == nil {
+		return config.Default().Resource, nil, errStarting
+	}
+	if problem := r.unusable(time.Now()); problem != nil {
+		return r.resource, r.view, problem
+	}
+	stuck := errors.New("state_dir or data_dir does not answer")
+	if !s.looking.CompareAndSwap(false, true) {
+		return r.resource, r.view, stuck
+	}
+	view, problem, done := r.view, stuck, make(chan struct{})
+	go func() {
+		defer close(done)
+		defer s.looking.Store(false)
+		defer survive("a report")
+		if current, err := r.current(); err == nil {
+			view, problem = current, nil
+		} else {
+			problem = err
+		}
+	}()
+	select {
+	case <-done:
+		return r.resource, view, problem
+	case <-time.After(answerTimeout):
+		return r.resource, r.view, stuck
+	}
+}
+
+// survive, when deferred, keeps a bug in one part from ending the sensor.
+func survive(what string) {
+	if cause := recover(); cause != nil {
+		syslog.Warn(fmt.Sprintf("the sensor failed in %s: %v", what, cause))
+	}
+}

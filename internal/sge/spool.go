@@ -1,0 +1,110 @@
+package sge
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+const (
+	activeJobs  = "active_jobs"
+	receiptFile = "gpulease.json"
+	spoolLimit  = 16 << 20
+)
+
+// spool is a job's directory on an execution host: EXECD/active_jobs/JOB.TASK.
+// Its name is the job's identity. A submitter can forge JOB_ID and $job_id, but not this.
+type spool struct {
+	dir       string
+	job, task int64
+}
+
+func parseSpool(dir string) (spool, error) {
+	s := spool{dir: dir}
+	job, task, _ := strings.Cut(filepath.Base(dir), ".")
+	var jobErr, taskErr error
+	s.job, jobErr = strconv.ParseInt(job, 10, 64)
+	s.task, taskErr = strconv.ParseInt(task, 10, 64)
+	if jobErr != nil || taskErr != nil || filepath.Base(filepath.Dir(dir)) != activeJobs {
+		return spool{}, fmt.Errorf("%s is no job's spool directory", dir)
+	}
+	return s, nil
+}
+
+// findShepherd returns the hook's shepherd, which is its parent or its launcher's,
+// and the directory that the shepherd works in.
+func findShepherd() (proc.Process, spool, error) {
+	line := proc.Ancestors(os.Getppid())
+	for _, p := range line[:min(3, len(line))] {
+		// The launcher works in the job's own directory, whose name the submitter chooses.
+		if dir, err := proc.Cwd(p.PID); err == nil && isShepherd(p) {
+			s, err := parseSpool(dir)
+			return p, s, err
+		}
+	}
+	return proc.Process{}, spool{}, errors.New("no sge_shepherd started this hook as root; see gpulease setup sge")
+}
+
+func isShepherd(p proc.Process) bool { return strings.HasPrefix(p.Name, "sge_shepherd") }
+
+func (s spool) id() string    { return filepath.Base(s.dir) }
+func (s spool) execd() string { return filepath.Dir(filepath.Dir(s.dir)) }
+
+func receipts(execd string) string { return filepath.Join(execd, activeJobs, "*", receiptFile) }
+
+// trail reads the extra group that the shepherd in dir gives its processes. A newline in
+// a job's argument can add a line to "config", but then the shepherd too takes the last one.
+func trail(dir string, shepherd proc.ID) lease.Trail {
+	data, _ := files.Read(filepath.Join(dir, "config"), spoolLimit)
+	t := lease.Trail{Since: shepherd.Start}
+	value, _ := proc.Lookup(strings.Split(string(data), "\n"), "add_grp_id")
+	if group, err := strconv.Atoi(value); err == nil && group > 0 {
+		t.Groups = []int{group}
+	}
+	return t
+}
+
+// export gives the job variables. The last line for a name wins, so they beat -v and -V.
+func (s spool) export(variables []string) error {
+	var lines strings.Builder
+	for _, v := range variables {
+		lines.WriteString(strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(v) + "\n")
+	}
+	return s.append("environment", lines.String())
+}
+
+// environment returns the job's variables. All are the submitter's to choose.
+func (s spool) environment() ([]string, error) {
+	data, err := files.Read(filepath.Join(s.dir, "environment"), spoolLimit)
+	var variables []string
+	for line := range strings.SplitSeq(string(data), "\n") {
+		if strings.Contains(line, "=") {
+			variables = append(variables, strings.NewReplacer(`\\`, `\`, `\n`, "\n").Replace(line))
+		}
+	}
+	return variables, err
+}
+
+// explain makes a line appear as "error reason" in qstat -j.
+func (s spool) explain(line string) error { return s.append("error", text.Plain(line)+"\n") }
+
+func (s spool) append(name, content string) error {
+	path := filepath.Join(s.dir, name)
+	return files.AsOwner(path, func() error {
+		f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|syscall.O_NOFOLLOW, 0)
+		if err != nil {
+			return err
+		}
+		_, err = f.WriteString(content)
+		return errors.Join(err, f.Close())
+	})
+}

@@ -1,0 +1,5 @@
+# shellcheck shell=sh
+# Gives a login shell the GPUs of the job that it runs in. Link it into /etc/profile.d.
+# Needed where no hook can set a job's variables: bare qrsh, qlogin, and PBS's classic prologue.
+# Outside a job it does nothing.
+eval "$(/usr/bin/env -i '@PREFIX@/bin/gpulease' env --profile --shell sh 2>/dev/null)"
