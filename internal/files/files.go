@@ -112,3 +112,6 @@ func create(dir string) error {
 
 // Owner is the uid that owns a file.
 func Owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
+
+// Group is the gid that owns a file.
+func Group(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Gid) }

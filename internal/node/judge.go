@@ -39,7 +39,7 @@ func Judge(f Facts, cfg config.Config) View {
 	for _, d := range gpu.Units(withMissing(f.Cards, f.Ledger.Seen)) {
 		g := GPU{Candidate: gpu.Candidate{Device: d, State: gpu.Free}, Lease: f.Ledger.Holder(d.ID()), Gated: f.Gates[d.ID()]}
 		g.Fault = exclusion(d, cfg.GPUs)
-		g.Excluded = g.Fault != ""
+		g.Excluded, g.Drained = g.Fault != "", f.drain(d) != ""
 		g.Fault = cmp.Or(g.Fault, f.drain(d), health.Fault(d, f.baseline(d, cfg.Health)))
 
 		switch outside := OutsideUse(d, cfg.GPUs); {

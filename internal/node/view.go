@@ -23,6 +23,7 @@ type GPU struct {
 	Fault string
 	// Excluded is set for a device that is no part of the pool.
 	Excluded bool
+	Drained  bool // or quarantined
 }
 
 // View is every device of a host, in order.

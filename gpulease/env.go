@@ -1,0 +1,83 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+type envCmd struct {
+	Job     string `arg:"" optional:"" help:"Which of your jobs on this host. Needed only outside a job, when you have several."`
+	Shell   string `enum:"auto,sh,csh" default:"auto" help:"The syntax to print: sh or csh. The default goes by the calling shell."`
+	Profile bool   `help:"For a login profile: print nothing unless this shell runs inside a job."`
+}
+
+func (c *envCmd) Run(a *app) error {
+	n, err := node.Open()
+	if err != nil {
+		return err
+	}
+	ledger, err := n.Store.Read()
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	l := ledger.Above(os.Getpid(), now)
+	if c.Profile && l == nil {
+		return nil
+	}
+	if l == nil || c.Job != "" {
+		live := slices.DeleteFunc(ledger.Leases, func(l lease.Lease) bool { return l.Over(now) })
+		if l, err = ownLease(live, os.Getuid(), c.Job); err != nil {
+			return err
+		}
+		// This shell is outside the job's confinement, where indices do not start at 0.
+		if len(l.Cgroups) > 0 {
+			l.Assignment.Visible = l.Assignment.Runtime
+		}
+	}
+	if c.Profile && l.Assignment.Nice > 0 {
+		_ = unix.Setpriority(unix.PRIO_PGRP, 0, l.Assignment.Nice) // the login shell's group
+	}
+	caller, _ := proc.Stat(os.Getppid())
+	for _, variable := range l.Variables() {
+		name, value, _ := strings.Cut(variable, "=")
+		if c.Shell == "csh" || c.Shell == "auto" && strings.HasSuffix(caller.Name, "csh") {
+			fmt.Fprintf(a.stdout, "setenv %s %s;\n", name, text.Quote(value))
+		} else {
+			fmt.Fprintf(a.stdout, "export %s=%s;\n", name, text.Quote(value))
+		}
+	}
+	return nil
+}
+
+// ownLease picks the user's one job with GPUs, and does not guess between several.
+func ownLease(live []lease.Lease, uid int, job string) (*lease.Lease, error) {
+	var own []lease.Lease
+	var choices []string
+	for _, l := range live {
+		if l.UID == uid && len(l.GPUs) > 0 && (job == "" || l.Is(job)) {
+			own = append(own, l)
+			choices = append(choices, fmt.Sprintf(`  eval "$(gpulease env %s)"   # GPU %s, %s`, text.Quote(l.Job), l.Assignment.Labels, l.Name))
+		}
+	}
+	switch {
+	case len(own) == 1:
+		return &own[0], nil
+	case len(own) > 1:
+		return nil, errors.New("several of your jobs hold GPUs here; say which:\n" + strings.Join(choices, "\n"))
+	case job != "":
+		return nil, fmt.Errorf("no job %s of yours holds a GPU on this host; see gpulease status", job)
+	}
+	return nil, errors.New("no job of yours holds a GPU on this host; submit one that asks for a GPU, or use qwrap")
+}

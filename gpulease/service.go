@@ -1,0 +1,108 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+const reasonLimit = 1000
+
+type drainCmd struct {
+	GPUs   []string `arg:"" name:"gpu" help:"An index, a UUID or a bus id."`
+	Reason string   `default:"by an administrator" help:"Why, for status to show. Up to 1,000 characters."`
+}
+
+func (c *drainCmd) Run(a *app) error {
+	if len([]rune(c.Reason)) > reasonLimit {
+		return fmt.Errorf("the reason is longer than %d characters; shorten it", reasonLimit)
+	}
+	return service(a, c.GPUs, func(h hook.Hook, devices node.View) error {
+		var drains []lease.Drain
+		for _, d := range devices {
+			drains = append(drains, lease.Drain{ID: d.ID(), Reason: c.Reason, Time: time.Now()})
+		}
+		return h.Drain(a.ctx, drains)
+	})
+}
+
+type resumeCmd struct {
+	GPUs []string `arg:"" name:"gpu" help:"An index, a UUID or a bus id."`
+}
+
+func (c *resumeCmd) Run(a *app) error {
+	return service(a, c.GPUs, func(h hook.Hook, devices node.View) error { return h.Resume(a.ctx, devices) })
+}
+
+// service changes the named devices, then prints how each stands.
+func service(a *app, names []string, change func(hook.Hook, node.View) error) error {
+	n, err := node.Open()
+	if err != nil {
+		return err
+	}
+	view, err := n.Look(a.ctx, probe.Occupancy)
+	if err != nil {
+		return err
+	}
+	var devices node.View
+	for name := range strings.SplitSeq(strings.Join(names, ","), ",") {
+		named, err := view.Named(name)
+		if err != nil {
+			return err
+		}
+		devices = append(devices, named...)
+	}
+	if err := change(hook.Hook{Node: n}, devices); err != nil {
+		return needsRoot(err)
+	}
+	if view, err = n.Look(a.ctx, probe.Occupancy); err != nil {
+		return err
+	}
+	for _, d := range devices {
+		state := "forgotten, since it is no longer in this host"
+		if now, err := view.Named(d.ID()); err == nil {
+			state = strings.TrimSuffix(string(now[0].State)+": "+now[0].Reason, ": ")
+		}
+		fmt.Fprintf(a.stdout, "GPU %s is %s\n", d.Label(), text.Plain(state))
+	}
+	return nil
+}
+
+type releaseCmd struct {
+	Job   string `arg:"" help:"The job, as status shows it. A job number stands for all of its tasks."`
+	Force bool   `help:"Also if the job still runs. Another job may then get its GPUs."`
+}
+
+func (c *releaseCmd) Run(a *app) error {
+	n, err := node.Open()
+	if err != nil {
+		return err
+	}
+	revoked, err := hook.Hook{Node: n}.Revoke(a.ctx, c.Job, c.Force)
+	if err != nil {
+		return needsRoot(err)
+	}
+	if len(revoked) == 0 {
+		fmt.Fprintf(a.stdout, "job %s holds nothing on %s\n", text.Plain(c.Job), n.Store.Host)
+	}
+	for _, l := range revoked {
+		fmt.Fprintf(a.stdout, "job %s is released; it had GPU %s\n", l.Job, cmp.Or(l.Assignment.Labels, "none"))
+	}
+	return nil
+}
+
+func needsRoot(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; run this as root", err)
+	}
+	return err
+}

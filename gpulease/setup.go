@@ -1,0 +1,48 @@
+package main
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/plan"
+	"github.com/gpulease/gpulease/internal/sge"
+)
+
+type setupCmd struct {
+	SGE setupSGECmd `cmd:"" name:"sge" help:"Set up Grid Engine, from a manager host."`
+}
+
+type setupSGECmd struct {
+	Queue   []string `required:"" placeholder:"QUEUE" help:"The cluster queues that reach the GPU hosts."`
+	Per     string   `placeholder:"job|slot" help:"Book -l gpu=N once for a job, or once for each slot. The default keeps an existing consumable as it is, and is job for a new one."`
+	Replace bool     `help:"Replace the queues' prolog and epilog instead of chaining them."`
+	Undo    bool     `help:"Take gpulease out of the queues again."`
+	Apply   bool     `help:"Make the changes."`
+}
+
+func (c *setupSGECmd) Validate() error {
+	if c.Per = strings.ToLower(c.Per); c.Per != "" && c.Per != "job" && c.Per != "slot" {
+		return errors.New("--per must be job or slot")
+	}
+	return nil
+}
+
+func (c *setupSGECmd) Run(a *app) error {
+	n, err := node.Open()
+	if err != nil {
+		return err
+	}
+	client, err := sge.FindClient(a.environ)
+	if err != nil {
+		return err
+	}
+	setup := sge.Setup{
+		Client: client, Tree: n.Tree, Config: n.Config, Runner: &plan.Runner{Out: a.stdout, Apply: c.Apply},
+		Queues: c.Queue, Per: c.Per, Replace: c.Replace,
+	}
+	if c.Undo {
+		return setup.Undo(a.ctx)
+	}
+	return setup.Install(a.ctx)
+}

@@ -1,0 +1,122 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+// Host checks this host. In a cluster it may well have no GPU.
+func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (f Findings) {
+	f.OK("configuration", describeConfig(n.Tree.Config()))
+	checkOwnership(&f, n, inCluster)
+	if check := string(n.Config.Health.Check); check != "" {
+		if _, err := exec.LookPath(check); err != nil {
+			f.Warn("health check", err.Error()+"; jobs here run untested", "install it, or remove check from [health]")
+		}
+	}
+	ledger, err := n.Store.Read()
+	if err != nil {
+		f.Fault("ledger", err.Error(), "if this lasts, see that the load sensor or the periodic hook runs")
+	}
+
+	inventory, err := n.Prober.Probe(ctx, probe.Full)
+	absent := errors.Is(err, probe.ErrNoDriver) || err == nil && len(inventory.GPUs) == 0 ||
+		n.Config.Probe.Source == config.Simulate && errors.Is(err, os.ErrNotExist)
+	switch {
+	case absent && inCluster && len(ledger.Seen) == 0:
+		f.OK("driver", "this host has no GPU; run gpulease doctor on a GPU host too")
+		return f
+	case absent && err == nil:
+		f.Fault("driver", "no GPU is found", "see that nvidia-smi -L lists them")
+		return f
+	case err != nil:
+		f.Fault("driver", err.Error(), "see that the NVIDIA driver is loaded and nvidia-smi -L answers; name it or its library under [probe] if it lies in an unusual place")
+		return f
+	}
+	f.OK("driver", fmt.Sprintf("%s, version %s, read through %s", text.Count(len(inventory.GPUs), "GPU"), cmp.Or(inventory.Driver, "unknown"), inventory.Source))
+	if inventory.Fallback != "" {
+		f.Warn("NVML", "nvidia-smi stands in, which is slower, because: "+inventory.Fallback,
+			"build nvmlprobe on this system (make install), or name libnvidia-ml.so.1 as nvml under [probe]")
+	}
+	if view, err := n.Survey(inventory.GPUs, &ledger); err != nil {
+		f.Fault("drains", err.Error(), "mend it as that says; until then no GPU is given out")
+	} else {
+		checkDevices(&f, view)
+	}
+	if old, _ := filepath.Glob("/tmp/lock-gpu[0-9]*"); len(old) > 0 && n.Config.GPUs.LegacyLocks == "" {
+		f.Warn("rival hooks", old[0]+" is a lock of the sge-gpuprolog scripts, and is not respected",
+			`while their jobs run, set legacy_locks = "/tmp/lock-gpu{index}" under [gpus]; afterwards remove it`)
+	}
+	if n.Config.Probe.Source != config.Simulate {
+		checkNodes(&f, "/dev", inventory.GPUs)
+		checkToolkit(&f, findToolkit(ctx, environ))
+	}
+	return f
+}
+
+func describeConfig(path string) string {
+	if _, err := os.Stat(path); err != nil {
+		return "the defaults hold, since there is no " + path
+	}
+	return path + " is valid"
+}
+
+func checkDevices(f *Findings, view node.View) {
+	for _, g := range view {
+		topic := "GPU " + g.Label()
+		switch {
+		case g.Excluded:
+			f.OK(topic, g.Fault)
+			continue
+		case g.Drained:
+			f.Warn(topic, g.Fault, "gpulease resume "+g.Label()+", once it is fit again")
+		case g.Fault != "":
+			f.Fault(topic, g.Fault, "as that says; the other GPUs stay in service")
+		}
+		if g.Slice != nil && *g.Slice > 0 {
+			continue // the rest is the card's
+		}
+		if g.Persistence != nil && !*g.Persistence {
+			f.Warn(topic, "persistence mode is off, so each probe and each job may wait seconds for the driver", "systemctl enable --now nvidia-persistenced, or nvidia-smi -pm 1")
+		}
+		if g.ComputeMode == gpu.ModeExclusive && g.Lease == nil {
+			f.Warn(topic, "its compute mode is exclusive, so only one process of a job can use it", fmt.Sprintf("unless that is meant: nvidia-smi -i %d -c DEFAULT", g.Index))
+		}
+	}
+}
+
+// checkNodes looks for the device nodes, which nothing creates on a host without a desktop.
+func checkNodes(f *Findings, dev string, cards []gpu.Device) {
+	names := []string{"nvidiactl", "nvidia-uvm"}
+	for _, card := range cards {
+		if card.Minor != nil {
+			names = append(names, fmt.Sprint("nvidia", *card.Minor))
+		}
+	}
+	before := len(*f)
+	for _, name := range names {
+		path := filepath.Join(dev, name)
+		switch info, err := os.Stat(path); {
+		case err != nil && name == "nvidia-uvm":
+			f.Warn("device nodes", path+" is missing; CUDA needs it, and creates it only where nvidia-modprobe is setuid", "run nvidia-modprobe -u -c 0 at boot")
+		case err != nil:
+			f.Fault("device nodes", path+" is missing", "run nvidia-smi as root at boot, or enable nvidia-persistenced")
+		case info.Mode().Perm()&0o006 != 0o006:
+			f.Warn("device nodes", path+" is closed to users outside its group", "chmod 666 "+path+", unless every user is in that group")
+		}
+	}
+	if len(*f) == before {
+		f.OK("device nodes", "all are there, and open to users")
+	}
+}
