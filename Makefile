@@ -1,0 +1,86 @@
+# make            build everything into build/, laid out as it is installed
+# make install    copy that to PREFIX (and DESTDIR)
+# make demo       run GPU jobs on a disposable Grid Engine; demo-shell stays in it
+# make test       unit and integration tests; lint, soak, bench and fuzz are described in docs/development.md
+
+PREFIX  ?= /usr/local
+BUILD   ?= build
+GO      ?= go
+GOARCH  ?= $(shell $(GO) env GOARCH)
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+
+GOBUILD = $(GO) build -trimpath -buildvcs=false \
+	-ldflags '-s -w -X github.com/gpulease/gpulease/internal/install.Version=$(VERSION)'
+LIBEXEC = $(BUILD)/libexec/gpulease
+SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' -- ':!*.go' ':!*.md' ':!Makefile')
+
+.PHONY: build static nvmlprobe install demo demo-shell test lint soak bench fuzz clean
+
+build: static nvmlprobe
+
+static:
+	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(BUILD)/bin/ ./gpulease $(wildcard ./qwrap)
+	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(LIBEXEC)/ ./loadsensor ./prolog ./epilog
+ifeq ($(GOARCH),amd64) # for jobs whose memory limit cannot be lifted; see scripts/launch
+	CGO_ENABLED=0 GOARCH=386 $(GOBUILD) -o $(LIBEXEC)/prolog32 ./prolog
+	CGO_ENABLED=0 GOARCH=386 $(GOBUILD) -o $(LIBEXEC)/epilog32 ./epilog
+endif
+	install -m 755 scripts/launch scripts/starter $(LIBEXEC)
+
+nvmlprobe:
+	@if command -v $(firstword $(CC)) >/dev/null; then \
+		CGO_ENABLED=1 CGO_CFLAGS='-O2 -Wno-deprecated-declarations' GOARCH=$(GOARCH) \
+		$(GOBUILD) -o $(LIBEXEC)/ ./internal/probe/nvmlprobe; \
+	else echo "no C compiler: nvmlprobe is left out, and nvidia-smi will serve"; fi
+
+# Each file is renamed into place, so that an upgrade under running jobs never shows a hook half written.
+install: build
+	@set -e; umask 022; root='$(DESTDIR)$(PREFIX)'; \
+	mkdir -p "$$root/bin" "$$root/libexec/gpulease" "$$root/share/gpulease"; \
+	for file in $$(cd $(BUILD) && echo bin/* libexec/gpulease/*); do \
+		install -m 755 $(BUILD)/$$file "$$root/$$file.new"; mv -f "$$root/$$file.new" "$$root/$$file"; \
+	done; \
+	for file in profile.sh profile.csh; do \
+		sed 's|@PREFIX@|$(PREFIX)|' scripts/$$file >"$$root/share/gpulease/$$file"; \
+	done; \
+	echo "installed in $$root"
+
+demo: static
+	@demo/run $(BUILD)
+
+demo-shell: static
+	@demo/run $(BUILD) --shell
+
+test: build
+	$(GO) test -race ./internal/... ./gpulease/...
+	$(GO) test -count=1 -timeout 20m -parallel 6 ./integration/...
+
+lint: lint-python
+	test -z "$$(gofmt -l .)"
+	$(GO) build ./...
+	$(GO) vet ./...
+	golangci-lint run
+	shellcheck $(SCRIPTS)
+
+SOAK_JOBS ?= 2000
+SOAK_SEED ?= 1
+soak: build
+	$(GO) test -count=1 -timeout 2h -v -run '^TestSoak' ./integration -soak.jobs $(SOAK_JOBS) -soak.seed $(SOAK_SEED)
+
+bench: build
+	$(GO) test -timeout 1h -p 1 -run '^$$' -bench . ./internal/...
+	$(GO) test -timeout 1h -run '^$$' -bench . -benchtime 1x ./integration
+
+FUZZ_TIME ?= 10s
+fuzz:
+	@set -e; for package in $$($(GO) list ./internal/...); do \
+		for target in $$($(GO) test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			echo "$$package $$target"; $(GO) test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) $$package | tail -n 20; \
+		done; \
+	done
+
+clean:
+	rm -rf $(BUILD) dist
+
+-include pbs.mk
+-include dist.mk
