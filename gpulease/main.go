@@ -22,6 +22,7 @@ type cli struct {
 
 	Status  statusCmd  `cmd:"" help:"Show this host's GPUs, or the whole cluster's."`
 	Env     envCmd     `cmd:"" help:"Print a job's GPU variables, for eval."`
+	Usage   usageCmd   `cmd:"" help:"Report GPU-hours, efficiency, waiting and turnaround time."`
 	Setup   setupCmd   `cmd:"" help:"Set up a scheduler. Without --apply, only print the plan."`
 	Doctor  doctorCmd  `cmd:"" help:"Check this host and the cluster, and print the fix for each finding."`
 	Drain   drainCmd   `cmd:"" help:"Take GPUs out of service. Jobs that hold them run on."`
