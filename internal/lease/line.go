@@ -11,12 +11,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpulease/gpulease/internal/proc"
 )
 
 // Beside the gates of GPUs, qwrap holds gates whose names are notices to others:
 //
 //	claim/TICKET/JOB         a qwrap, from its start to its command's end
 //	line/TICKET/COUNT/CARDS  a qwrap that waits
+//	keeper/PID/TICKET        the keeper of that qwrap's gates, which lets go of this one last
 //
 // Anyone can put up any notice, so what matters is checked against the gate's Holder.
 
@@ -26,6 +29,7 @@ type Ticket string
 const (
 	ticketDigits = 16 // of its time; the pid follows
 	jobLimit     = 48 // what is left of a socket name's 107 bytes
+	settleLimit  = time.Second
 )
 
 // NewTicket returns a ticket for now.
@@ -119,6 +123,39 @@ func Line(held map[string]bool) []Waiter {
 	slices.SortFunc(line, func(a, b Waiter) int { return cmp.Compare(a.Ticket, b.Ticket) })
 	// For a moment, a waiter whose cards change has two gates.
 	return slices.CompactFunc(line, func(a, b Waiter) bool { return a.Ticket == b.Ticket })
+}
+
+// KeeperGate names the gate of this process's keeper.
+func KeeperGate() string { return fmt.Sprintf("keeper/%d/%s", os.Getpid(), NewTicket()) }
+
+// Settle gives the keepers of commands that have just ended the moment that they need to
+// let go, so that a GPU is free for whatever a script starts next. It returns the gates that are held.
+func (g Gates) Settle() (map[string]bool, error) {
+	held, err := g.List()
+	deadline, waited := time.Now().Add(settleLimit), false
+	for name := range held {
+		var pid int
+		if _, err := fmt.Sscanf(name, "keeper/%d/", &pid); err != nil || !(Holder{PID: pid}).Ended() {
+			continue
+		}
+		waited = true
+		if conn, holder, err := g.Connect(name); err == nil {
+			if holder.Ended() && conn.SetReadDeadline(deadline) == nil {
+				_, _ = conn.Read(make([]byte, 1))
+			}
+			_ = conn.Close()
+		}
+	}
+	if waited {
+		return g.List()
+	}
+	return held, err
+}
+
+// Ended reports whether the holder is known to be gone. Its gate may live on in other processes.
+func (h Holder) Ended() bool {
+	p, err := proc.Stat(h.PID)
+	return h.PID > 0 && (p.Zombie || err != nil && !proc.ID{PID: h.PID}.Alive())
 }
 
 // Stopped reports whether the holder is suspended, as by Ctrl-Z.

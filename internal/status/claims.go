@@ -50,7 +50,7 @@ func (c Claimants) Of(gates lease.Gates, name string) Holder {
 		c.users[peer.UID] = proc.UserName(peer.UID)
 	}
 	holder := Holder{User: c.users[peer.UID], PID: peer.PID, JobName: text.Cut(text.Command(proc.Arguments(peer.PID)...), 200)}
-	if p, err := proc.Stat(peer.PID); peer.PID > 0 && (err == nil && p.Zombie || err != nil && !(proc.ID{PID: peer.PID}).Alive()) {
+	if peer.Ended() {
 		holder.JobName = "(ended; a process that it started holds on)"
 	}
 	if claim, found := c.claims[peer]; found {

@@ -28,23 +28,35 @@ const (
 	nameGrace = 5 * time.Second
 )
 
+// keep goes on without a keeper where none can be started.
+func (w Wrapper) keep(ctx context.Context, pid int, gates []int, named bool) {
+	if err := w.startKeeper(ctx, pid, gates, named); err != nil {
+		w.warn("the claim ends early if the command closes its descriptors, since no keeper could be started: %v", err)
+	}
+}
+
 // startKeeper starts a process that holds the gates until the command ends. A shell starts
 // it and ends, so that it is no child for the command to wait for, and deaf from its first moment.
-func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bool) {
+func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bool) error {
 	const script = `trap '' HUP INT QUIT TERM USR1 USR2 TSTP; "$@" </dev/null >/dev/null 2>&1 &`
 	self, err := os.Executable()
 	command, statErr := proc.Stat(pid)
-	if err = errors.Join(err, statErr); err == nil {
-		rename := named && !w.job().Whole
-		args := []string{"-c", script, "sh", self, KeeperFlag, fmt.Sprintf("%d,%d,%t", pid, command.Start, rename)}
-		for _, fd := range gates {
-			args = append(args, strconv.Itoa(fd))
-		}
-		_, err = run.Command{Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1"), Dir: "/", Timeout: time.Minute}.Output(ctx)
+	own, bindErr := w.Store.Gates().Bind(lease.KeeperGate())
+	defer own.Close()
+	if err = errors.Join(err, statErr, bindErr); err != nil {
+		return err
 	}
+	ownFD, err := inherit(own)
 	if err != nil {
-		w.warn("the claim ends early if the command closes its descriptors, since no keeper could be started: %v", err)
+		return err
 	}
+	defer unix.Close(ownFD)
+	args := []string{"-c", script, "sh", self, KeeperFlag, fmt.Sprintf("%d,%d,%t", pid, command.Start, named && !w.job().Whole)}
+	for _, fd := range append(slices.Clip(gates), ownFD) {
+		args = append(args, strconv.Itoa(fd))
+	}
+	_, err = run.Command{Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1"), Dir: "/", Timeout: time.Minute}.Output(ctx)
+	return err
 }
 
 // Keep is the keeper. args are those after KeeperFlag. Of w it needs neither Node nor Options.
@@ -82,13 +94,14 @@ func adopt(numbers []string) (gates []*os.File) {
 	for _, entry := range open {
 		fd, _ := strconv.Atoi(entry.Name())
 		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-		switch {
-		case err != nil || fd <= 2 || flags&unix.FD_CLOEXEC != 0: // the runtime's own
-		case slices.Contains(numbers, entry.Name()):
-			unix.CloseOnExec(fd)
-			gates = append(gates, os.NewFile(uintptr(fd), "gate"))
-		default:
+		inherited := err == nil && fd > 2 && flags&unix.FD_CLOEXEC == 0 // unlike the runtime's own
+		if inherited && !slices.Contains(numbers, entry.Name()) {
 			_ = unix.Close(fd)
+		}
+	}
+	for _, number := range numbers {
+		if fd, err := strconv.Atoi(number); err == nil && fd > 2 {
+			gates = append(gates, os.NewFile(uintptr(fd), "gate"))
 		}
 	}
 	return gates

@@ -34,20 +34,26 @@ func (w Wrapper) launch(ctx context.Context, path string, grant Grant) error {
 	}
 	var gates []int
 	for _, gate := range grant.Gates {
-		fd, err := unix.FcntlInt(gate.Fd(), unix.F_DUPFD, firstGate)
+		fd, err := inherit(gate)
 		if err != nil {
-			fd, err = unix.FcntlInt(gate.Fd(), unix.F_DUPFD, 3)
-		}
-		if err != nil {
-			return os.NewSyscallError("pass a gate on", err)
+			return err
 		}
 		gates = append(gates, fd)
 	}
 	if w.Check {
 		return w.supervise(ctx, path, args, environ, grant, gates)
 	}
-	w.startKeeper(ctx, os.Getpid(), gates, grant.named)
+	w.keep(ctx, os.Getpid(), gates, grant.named)
 	return Exec(path, args, environ)
+}
+
+// inherit returns a copy of a gate that programs inherit.
+func inherit(gate *os.File) (int, error) {
+	fd, err := unix.FcntlInt(gate.Fd(), unix.F_DUPFD, firstGate)
+	if err != nil { // the limit on open files is that low
+		fd, err = unix.FcntlInt(gate.Fd(), unix.F_DUPFD, 3)
+	}
+	return fd, os.NewSyscallError("pass a gate on", err)
 }
 
 func nice() int {

@@ -127,7 +127,7 @@ func (w Wrapper) ownLease(ledger *lease.Ledger, j *job) *lease.Lease {
 // outerClaim finds the qwrap that this runs under, and the environment that it gave.
 // Ancestors are asked too: after env -i, a qwrap would wait for its own parent for ever.
 func (w Wrapper) outerClaim(j *job) (lease.Ticket, []string) {
-	held, _ := w.Store.Gates().List()
+	held, _ := w.Store.Gates().Settle()
 	claims := lease.Claims(held)
 	standing := func(environ []string, own bool) lease.Ticket {
 		value, _ := proc.Lookup(environ, claimVariable)

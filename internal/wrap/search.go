@@ -134,7 +134,7 @@ func (s *search) choose(now scene) ([]gpu.Device, error) {
 		return nil, refusal // a job may do better on another host
 	}
 	if !s.pool.whole() {
-		return nil, hopeless{fmt.Errorf("qwrap stays inside the allocation of %s, which cannot serve: %s",
+		return nil, hopeless{fmt.Errorf("the GPUs must come from the allocation of %s: %s",
 			s.pool.origin, strings.NewReplacer("this host has", "it has", "not on this host", "not in it").Replace(refusal.Error()))}
 	}
 	return nil, hopeless{refusal}

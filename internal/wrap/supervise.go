@@ -33,7 +33,7 @@ func (w Wrapper) supervise(ctx context.Context, path string, args, environ []str
 	if err != nil {
 		return err
 	}
-	w.startKeeper(ctx, pid, gates, grant.named)
+	w.keep(ctx, pid, gates, grant.named)
 	for _, fd := range gates {
 		_ = unix.Close(fd) // the test must not inherit them
 	}

@@ -1,0 +1,148 @@
+package wrap
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/place"
+)
+
+func TestTrueName(t *testing.T) {
+	for _, c := range []struct {
+		name      string
+		given     bool
+		cards     []int
+		want      string
+		wantGiven bool
+	}{
+		{"train", false, []int{0}, "G0-train", true},
+		{"train", false, []int{1, 0, 1}, "G0+1-train", true},
+		{"train", false, nil, "train", false},
+		{"G0-train", true, []int{1}, "G1-train", true},
+		{"G0+1-train", true, nil, "train", false},
+		{"g1_train", false, []int{1}, "g1_train", false},
+		{"g1_train", false, nil, "g1_train", false},
+		{"G0+1-train", false, []int{1}, "G0+1-train", false},
+		{"G1-G1-train", false, []int{0}, "G0-train", true},
+		{"G1000-genomes", false, []int{0}, "G0-G1000-genomes", true},
+		{"G0-", true, nil, "job", false},
+	} {
+		if got, given := trueName(c.name, c.given, c.cards); got != c.want || given != c.wantGiven {
+			t.Errorf("%+v: got %q, %v", c, got, given)
+		}
+	}
+}
+
+func FuzzTrueName(f *testing.F) {
+	f.Add("G0-g1_train", uint8(1))
+	f.Add("G+-", uint8(0))
+	f.Fuzz(func(t *testing.T, name string, card uint8) {
+		cards := []int{int(card % 16)}
+		named, _ := trueName(name, true, cards)
+		said, rest := place.SplitName(named)
+		if piled, _ := place.SplitName(rest); !slices.Equal(said, cards) || piled != nil {
+			t.Errorf("%q on %v becomes %q", name, cards, named)
+		}
+	})
+}
+
+func TestWish(t *testing.T) {
+	for _, c := range []struct {
+		name  string
+		count int
+		want  place.Request
+	}{
+		{"train", 0, place.Request{}},
+		{"g1_train", 0, place.Request{Only: []string{"1"}}},
+		{"G1+0+1-train", 1, place.Request{Count: 1, Only: []string{"0", "1"}}},
+		{"G1-train", 2, place.Request{Count: 2, Prefer: []int{1}}},
+	} {
+		if got := wish(place.Request{Count: c.count}, c.name); !reflect.DeepEqual(got, c.want) {
+			t.Errorf("%s, -n %d: got %+v", c.name, c.count, got)
+		}
+	}
+}
+
+func TestDecide(t *testing.T) {
+	depended := Details{Harm: "job 9 depends on it"}
+	denied := errors.New("no submit host")
+	for name, c := range map[string]struct {
+		asked Busy
+		circumstances
+		want Busy
+	}{
+		"plain":                 {Auto, circumstances{}, Resubmit},
+		"array":                 {Auto, circumstances{Job: Job{Array: true, Whole: true}}, Requeue},
+		"array, within script":  {Auto, circumstances{Job: Job{Array: true}}, Wait},
+		"array, told to resub":  {Resubmit, circumstances{Job: Job{Array: true, Whole: true}}, Requeue},
+		"dependents":            {Auto, circumstances{Job: Job{Whole: true}, Details: depended}, Requeue},
+		"dependents, overruled": {Resubmit, circumstances{Details: depended}, Resubmit},
+		"interactive":           {Requeue, circumstances{Job: Job{Interactive: true}}, Wait},
+		"work has run":          {Auto, circumstances{ran: true}, Wait},
+		"rank":                  {Auto, circumstances{rank: true}, Wait},
+		"no submit host":        {Resubmit, circumstances{Job: Job{Whole: true}, unasked: denied}, Wait},
+		"requeue needs no one":  {Requeue, circumstances{unasked: denied}, Requeue},
+	} {
+		got, reason := decide(c.asked, c.circumstances)
+		if first := got == c.asked || got == Resubmit; got != c.want || first != (reason == "") {
+			t.Errorf("%s: got %s because %q, want %s", name, got, reason, c.want)
+		}
+	}
+}
+
+func TestDelayGrowsToALimit(t *testing.T) {
+	for _, c := range []struct {
+		first  time.Duration
+		tries  int
+		jitter float64
+		want   time.Duration
+	}{
+		{4 * time.Second, 0, 0, 3 * time.Second},
+		{4 * time.Second, 0, 1, 5 * time.Second},
+		{4 * time.Second, 2, 0.5, 9 * time.Second},
+		{4 * time.Second, 1 << 30, 0.5, longestDelay},
+		{time.Hour, 3, 0.5, time.Hour},
+	} {
+		if got := delay(c.first, c.tries, c.jitter); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+func TestFill(t *testing.T) {
+	got := fill([]string{"{gpu}", "-d={gpu}", "{gpus}", "${gpu} ${gpus}", "{GPU} \xff{gpu"}, 3)
+	if want := []string{"{gpu}", "-d=0", "0,1,2", "${gpu} ${gpus}", "{GPU} \xff{gpu"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestSplitVisible(t *testing.T) {
+	for list, want := range map[string]string{
+		"": "", "-1": "", "NoDevFiles": "", "2, 0": "2 0", "0,-1,1": "0", "1,1": "1", "GPU-ab,MIG-cd": "GPU-ab MIG-cd",
+	} {
+		if got := strings.Join(splitVisible(list), " "); got != want {
+			t.Errorf("%q: got %q, want %q", list, got, want)
+		}
+	}
+}
+
+func FuzzInnerPool(f *testing.F) {
+	f.Add("a,b", "0,1", "1")
+	f.Add("a", "", "0,GPU-x")
+	f.Fuzz(func(t *testing.T, ids, visible, inherited string) {
+		p := innerPool(lease.Gates{}, lease.Assignment{IDs: ids, Visible: visible}, inherited, "test")
+		for _, member := range p.members {
+			if !slices.Contains(split(ids), member) {
+				t.Errorf("%q is outside %q", member, ids)
+			}
+		}
+		if p.visible != nil && len(p.visible) != p.size() {
+			t.Errorf("members %q have the names %q", p.members, p.visible)
+		}
+	})
+}
