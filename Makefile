@@ -14,9 +14,9 @@ GOBUILD = $(GO) build -trimpath -buildvcs=false \
 LIBEXEC = $(BUILD)/libexec/gpulease
 SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' -- ':!*.go' ':!*.md' ':!Makefile')
 
-.PHONY: build static nvmlprobe install demo demo-shell test lint soak bench fuzz clean
+.PHONY: build static nvmlprobe manual install demo demo-shell test lint soak bench fuzz clean
 
-build: static nvmlprobe
+build: static nvmlprobe manual
 
 static:
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(BUILD)/bin/ ./gpulease $(wildcard ./qwrap)
@@ -33,6 +33,20 @@ nvmlprobe:
 		$(GOBUILD) -o $(LIBEXEC)/ ./internal/probe/nvmlprobe; \
 	else echo "no C compiler: nvmlprobe is left out, and nvidia-smi will serve"; fi
 
+# gpulease prints the man pages and the completion. A cross build needs one that runs here.
+manual: static
+	@set -e; gpulease=$(BUILD)/bin/gpulease share=$(BUILD)/share; \
+	if [ $(GOARCH) != "$$($(GO) env GOHOSTARCH)" ]; then \
+		gpulease=$(BUILD)/host/gpulease; CGO_ENABLED=0 GOARCH= $(GOBUILD) -o $$gpulease ./gpulease; \
+	fi; \
+	for dir in man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d; do mkdir -p $$share/$$dir; done; \
+	for name in gpulease qwrap; do \
+		$$gpulease manual $$name >$$share/man/man1/$$name.1; \
+		$$gpulease completion bash $$name >$$share/bash-completion/completions/$$name; \
+		$$gpulease completion zsh $$name >$$share/zsh/site-functions/_$$name; \
+		$$gpulease completion fish $$name >$$share/fish/vendor_completions.d/$$name.fish; \
+	done
+
 # Each file is renamed into place, so that an upgrade under running jobs never shows a hook half written.
 install: build
 	@set -e; umask 022; root='$(DESTDIR)$(PREFIX)'; \
@@ -40,6 +54,7 @@ install: build
 	for file in $$(cd $(BUILD) && echo bin/* libexec/gpulease/*); do \
 		install -m 755 $(BUILD)/$$file "$$root/$$file.new"; mv -f "$$root/$$file.new" "$$root/$$file"; \
 	done; \
+	for file in $$(cd $(BUILD) && find share -type f); do install -D -m 644 $(BUILD)/$$file "$$root/$$file"; done; \
 	for file in profile.sh profile.csh; do \
 		sed 's|@PREFIX@|$(PREFIX)|' scripts/$$file >"$$root/share/gpulease/$$file"; \
 	done; \

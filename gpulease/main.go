@@ -28,6 +28,9 @@ type cli struct {
 	Drain   drainCmd   `cmd:"" help:"Take GPUs out of service. Jobs that hold them run on."`
 	Resume  resumeCmd  `cmd:"" help:"Put drained, quarantined or faulty GPUs back into service."`
 	Release releaseCmd `cmd:"" help:"Drop the lease of a job that has ended."`
+
+	Manual     manualCmd     `cmd:"" hidden:"" help:"Print a man page."`
+	Completion completionCmd `cmd:"" hidden:"" help:"Print a shell's completion script."`
 }
 
 // app is what a command gets from the process.

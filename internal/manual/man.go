@@ -82,7 +82,7 @@ type page struct{ strings.Builder }
 
 func (p *page) arguments(node *kong.Node) {
 	describe := func(v *kong.Value) string {
-		if v.Default == "" {
+		if v.Default == "" || strings.Contains(v.Help, "default") {
 			return v.Help
 		}
 		return v.Help + " The default is " + v.Default + "."
