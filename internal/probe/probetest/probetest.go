@@ -1,13 +1,13 @@
 // Package probetest builds a fake libnvidia-ml.so.1, for tests of the real nvmlprobe.
 //
-// Each process that loads the library reads the state file beside it: lines of a key and a value.
+// Each process that loads the library reads the file nvml.state beside it: lines of a key and a value.
 // These describe the host:
 //
 //	driver 580.1
 //	hang FUNCTION        this C function never returns: hang nvmlInit_v2
 //	crash FUNCTION       it raises SIGSEGV
 //	fail FUNCTION CODE   it returns this nvmlReturn_t; after a gpu line, for that device only
-//	trace                append the name of each function called to the file "calls"
+//	trace                append the name of each function called to the file nvml.calls
 //
 // "gpu UUID" starts a card, and "slice UUID" a MIG slice of the last card. A card alone is a
 // healthy, idle one of 4096 MiB, the first at 0000:01:00.0 with minor 0, the next at
@@ -80,7 +80,9 @@ func (l Library) Calls() []string {
 	return strings.Fields(string(data))
 }
 
-func (l Library) file(name string) string { return filepath.Join(filepath.Dir(string(l)), name) }
+func (l Library) file(name string) string {
+	return filepath.Join(filepath.Dir(string(l)), "nvml."+name)
+}
 
 func tool(name string, stdin []byte, args ...string) (string, error) {
 	out, err := run.Command{Path: name, Args: args, Stdin: stdin, Timeout: 2 * time.Minute}.Output(context.Background())

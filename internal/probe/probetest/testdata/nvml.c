@@ -25,7 +25,7 @@ static const char *beside(const char *name, const char *suffix) {
 	static char path[4096];
 	Dl_info self;
 	dladdr(lines, &self);
-	snprintf(path, sizeof path, "%.*s/%s%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname, name, suffix);
+	snprintf(path, sizeof path, "%.*s/nvml.%s%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname, name, suffix);
 	return path;
 }
 
