@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -237,4 +239,58 @@ func (c *Cell) AssertClean() {
 				!slices.ContainsFunc(c.Status(host).GPUs, func(g status.GPU) bool { return g.State == gpu.Leased })
 		})
 	}
+}
+
+// Reason waits until qstat -j gives a reason for not starting a job that includes part.
+func (c *Cell) Reason(job, part string) string {
+	c.T.Helper()
+	var out string
+	c.Await(fmt.Sprintf("job %s to be refused with %q", job, part), func() bool {
+		out = c.Root().Must("qstat", "-j", job)
+		return strings.Contains(out, part)
+	})
+	return out
+}
+
+// AwaitLoad waits until the qmaster has a load value, such as "gpu=3", from a host.
+func (c *Cell) AwaitLoad(host, value string) {
+	c.T.Helper()
+	c.Await(host+" to report "+value, func() bool {
+		_, loads, _ := strings.Cut(c.Root().Must("env", "SGE_SINGLE_LINE=1", "qconf", "-se", host), "load_values")
+		return slices.Contains(strings.FieldsFunc(loads, func(r rune) bool { return r == ',' || r == ' ' || r == '\n' }), value)
+	})
+}
+
+// AwaitState waits until a GPU is in a state, and returns its line of the status.
+func (c *Cell) AwaitState(host string, index int, state gpu.State) (g status.GPU) {
+	c.T.Helper()
+	c.Await(fmt.Sprintf("GPU %d of %s to be %s", index, host, state), func() bool {
+		g = c.Status(host).GPUs[index]
+		return g.State == state
+	})
+	return g
+}
+
+// Spool is the path of a file in an execd's spool directory.
+func (c *Cell) Spool(host string, parts ...string) string {
+	return c.Path(append([]string{"cell/spool/execd", host}, parts...)...)
+}
+
+// Syslog starts to collect the cell's system log, and returns a function that gives all of it so far.
+func (c *Cell) Syslog() func() string {
+	socket, err := net.ListenPacket("unixgram", c.Path("cell/syslog"))
+	c.Check(err)
+	c.T.Cleanup(func() { socket.Close() })
+	var log atomic.Pointer[string]
+	log.Store(new(""))
+	go func() {
+		for buffer := make([]byte, 8192); ; {
+			n, _, err := socket.ReadFrom(buffer)
+			if err != nil {
+				return
+			}
+			log.Store(new(*log.Load() + string(buffer[:n])))
+		}
+	}()
+	return func() string { return *log.Load() }
 }

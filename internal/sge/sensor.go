@@ -72,13 +72,14 @@ func Sensor(ctx context.Context, in io.Reader, out *os.File) error {
 // the end of that pipe while it waits for an answer spins for ever; one that merely hears
 // nothing gives up after a second, and starts a new sensor for its next report.
 func guardOutput(out *os.File) (io.Closer, error) {
-	guard := exec.Command("/bin/sh", "-c", "read -r never; exec sleep 5")
-	guard.Env, guard.Stdout = []string{"PATH=" + run.SystemPath}, out
-	alive, err := guard.StdinPipe()
+	watched, alive, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	return alive, guard.Start()
+	defer watched.Close()
+	guard := exec.Command("/bin/sh", "-c", "(read -r never <&3; exec sleep 5) &") // the shell itself ends at once
+	guard.Env, guard.Stdout, guard.ExtraFiles = []string{"PATH=" + run.SystemPath}, out, []*os.File{watched}
+	return alive, guard.Run()
 }
 
 // look judges the latest probe against the ledger of this moment.
