@@ -16,7 +16,7 @@ import (
 type alarm struct {
 	rings  chan struct{}
 	gates  lease.Gates
-	ledger *os.File // nil where the directory cannot be watched
+	ledger *os.File // watches its directory, or is nil
 	conns  map[string]*watched
 }
 
@@ -26,18 +26,23 @@ type watched struct {
 	ended chan struct{}
 }
 
-func newAlarm(gates lease.Gates, stateDir string) *alarm {
-	a := &alarm{rings: make(chan struct{}, 1), gates: gates, conns: map[string]*watched{}}
-	// Closing an inotify descriptor takes the kernel some 10 ms, so none is made in vain.
-	if _, err := os.Stat(stateDir); err != nil {
-		return a
+func newAlarm(gates lease.Gates) *alarm {
+	return &alarm{rings: make(chan struct{}, 1), gates: gates, conns: map[string]*watched{}}
+}
+
+// watchLedger is called only once a lease is in the way: the kernel takes milliseconds
+// to end a watch, and the command would start that much later.
+func (a *alarm) watchLedger(stateDir string) {
+	if a.ledger != nil {
+		return
 	}
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
-		return a
+		return
 	}
 	a.ledger = os.NewFile(uintptr(fd), stateDir)
 	_, _ = unix.InotifyAddWatch(fd, stateDir, unix.IN_MOVED_TO)
+	a.ring() // it may have changed just now
 	go func() {
 		for events := make([]byte, 4096); ; a.ring() {
 			if _, err := a.ledger.Read(events); err != nil {
@@ -45,7 +50,6 @@ func newAlarm(gates lease.Gates, stateDir string) *alarm {
 			}
 		}
 	}()
-	return a
 }
 
 func (a *alarm) ring() {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
@@ -38,12 +40,33 @@ func (w Wrapper) findCheck() (config.Health, error) {
 }
 
 // test checks a grant before its command, and sets aside the devices that fail.
-func (s *search) test(ctx context.Context, grant Grant) bool {
-	failed := s.check(ctx, grant, "before")
+func (s *search) test(ctx context.Context, grant Grant) (sound bool, err error) {
+	failed, stopped := s.checkUntilSignal(ctx, grant, "before")
+	if stopped != 0 {
+		return false, endLike(syscall.WaitStatus(stopped))
+	}
 	for _, drain := range failed {
 		s.unsound[drain.ID] = drain.Reason
 	}
-	return len(failed) == 0
+	return len(failed) == 0, nil
+}
+
+// checkUntilSignal is check, except that a signal to end qwrap ends the test and is returned.
+// The test has a process group of its own, and would otherwise stay on the GPU.
+func (w Wrapper) checkUntilSignal(ctx context.Context, grant Grant, when string) (failed []lease.Drain, stopped syscall.Signal) {
+	signals := notify(syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
+	defer signal.Stop(signals)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan []lease.Drain)
+	go func() { done <- w.check(ctx, grant, when) }()
+	select {
+	case failed = <-done:
+		return failed, 0
+	case sig := <-signals:
+		cancel()
+		return <-done, sig.(syscall.Signal)
+	}
 }
 
 // check runs the test on each device of a grant, and returns those that failed.

@@ -8,12 +8,14 @@ import (
 	"os/signal"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/proc"
 	"github.com/gpulease/gpulease/internal/run"
 )
@@ -22,7 +24,8 @@ import (
 const KeeperFlag = "--keeper"
 
 const (
-	keeperPoll = 25 * time.Millisecond // before Linux 5.3, which has no pidfd
+	keeperOrders = "%d,%d,%d,%d,%t"
+	keeperPoll   = 25 * time.Millisecond // before Linux 5.3, which has no pidfd
 	// nameGrace is how long a job keeps its name after its command. A job that ends
 	// within it is accounted under the name of its GPU.
 	nameGrace = 5 * time.Second
@@ -41,9 +44,10 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bo
 	const script = `trap '' HUP INT QUIT TERM USR1 USR2 TSTP; "$@" </dev/null >/dev/null 2>&1 &`
 	self, err := os.Executable()
 	command, statErr := proc.Stat(pid)
+	qwrap, ownErr := proc.Stat(os.Getpid()) // the same, unless it checks the GPUs afterwards
 	own, bindErr := w.Store.Gates().Bind(lease.KeeperGate())
 	defer own.Close()
-	if err = errors.Join(err, statErr, bindErr); err != nil {
+	if err = errors.Join(err, statErr, ownErr, bindErr); err != nil {
 		return err
 	}
 	ownFD, err := inherit(own)
@@ -51,7 +55,8 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bo
 		return err
 	}
 	defer unix.Close(ownFD)
-	args := []string{"-c", script, "sh", self, KeeperFlag, fmt.Sprintf("%d,%d,%t", pid, command.Start, named && !w.job().Whole)}
+	orders := fmt.Sprintf(keeperOrders, pid, command.Start, qwrap.PID, qwrap.Start, named && !w.job().Whole)
+	args := []string{"-c", script, "sh", self, KeeperFlag, orders}
 	for _, fd := range append(slices.Clip(gates), ownFD) {
 		args = append(args, strconv.Itoa(fd))
 	}
@@ -61,12 +66,10 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bo
 
 // Keep is the keeper. args are those after KeeperFlag. Of w it needs neither Node nor Options.
 func (w Wrapper) Keep(ctx context.Context, args []string) error {
-	var command proc.ID
+	var command, qwrap proc.ID
 	var rename bool
-	if len(args) < 2 {
-		return exit(StatusUsage, "%s is for qwrap's own use", KeeperFlag)
-	}
-	if _, err := fmt.Sscanf(args[0], "%d,%d,%t", &command.PID, &command.Start, &rename); err != nil {
+	_, err := fmt.Sscanf(strings.Join(args, " "), keeperOrders, &command.PID, &command.Start, &qwrap.PID, &qwrap.Start, &rename)
+	if err != nil {
 		return exit(StatusUsage, "%s is for qwrap's own use", KeeperFlag)
 	}
 	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
@@ -76,11 +79,11 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 		go attend(gate)
 	}
 	await(command)
+	await(qwrap)
 	lease.CloseAll(gates)
 	if !rename {
 		return nil
 	}
-	var err error
 	if w.Node, err = node.Open(); err != nil {
 		return err
 	}
@@ -133,7 +136,7 @@ func (w Wrapper) dropName(ctx context.Context) error {
 	}
 	time.Sleep(nameGrace)
 	_ = turn.Close()
-	if err := s.probe(ctx); err != nil {
+	if s.cards, err = s.Cards(ctx, probe.Occupancy); err != nil {
 		return err
 	}
 	defer s.job.lock()()

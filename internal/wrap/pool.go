@@ -129,11 +129,17 @@ func (w Wrapper) ownLease(ledger *lease.Ledger, j *job) *lease.Lease {
 func (w Wrapper) outerClaim(j *job) (lease.Ticket, []string) {
 	held, _ := w.Store.Gates().Settle()
 	claims := lease.Claims(held)
+	ours := func(claim lease.Claim) bool {
+		holder, err := w.Store.Gates().Holder(claim.Gate())
+		// A gate that nobody attends may take no more connections.
+		return err != nil || holder.UID == os.Geteuid() ||
+			slices.ContainsFunc(proc.Ancestors(os.Getppid()), func(p proc.Process) bool { return p.PID == holder.PID })
+	}
 	standing := func(environ []string, own bool) lease.Ticket {
 		value, _ := proc.Lookup(environ, claimVariable)
 		ticket, inJob, _ := strings.Cut(value, "/")
 		// In another job than the one it was set in, the variable came with qsub -V.
-		if (inJob == j.id() || j == nil && !own) && slices.ContainsFunc(claims, func(c lease.Claim) bool { return string(c.Ticket) == ticket }) {
+		if (inJob == j.id() || j == nil && !own) && slices.ContainsFunc(claims, func(c lease.Claim) bool { return string(c.Ticket) == ticket && ours(c) }) {
 			return lease.Ticket(ticket)
 		}
 		return ""

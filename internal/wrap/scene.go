@@ -207,11 +207,11 @@ func (s scene) offer(d gpu.Device) *offer {
 	return &s.offers[slices.IndexFunc(s.offers, func(o offer) bool { return o.ID() == d.ID() })]
 }
 
-// gateNames lists the gates that give these devices.
+// gateNames lists the gates that give these devices: a sharer's where a device's own is held.
 func (s scene) gateNames(devices []gpu.Device) []string {
 	names := gpu.IDs(devices)
 	for i, d := range devices {
-		for n := 1; s.offer(d).State != gpu.Free && (names[i] == d.ID() || s.held[names[i]]); n++ {
+		for n := 1; s.held[names[i]]; n++ {
 			names[i] = d.ID() + "+" + strconv.Itoa(n)
 		}
 	}

@@ -43,6 +43,8 @@ type shortage struct {
 // hopeless is an error that neither waiting nor another try would cure.
 type hopeless struct{ error }
 
+func (h hopeless) Unwrap() error { return h.error }
+
 // round makes one attempt. It probes unless the GPUs are plainly still taken.
 func (s *search) round(ctx context.Context) (Grant, error) {
 	if time.Since(s.probed) < probeAge {
@@ -61,10 +63,17 @@ func (s *search) round(ctx context.Context) (Grant, error) {
 	}
 	for {
 		grant, err := s.take()
-		if err != nil || !s.Check || s.test(ctx, grant) {
+		if err != nil || !s.Check {
 			return grant, err
 		}
-		lease.CloseAll(grant.Gates) // one more device is unsound, so the loop ends
+		sound, err := s.test(ctx, grant)
+		if sound {
+			return grant, nil
+		}
+		lease.CloseAll(grant.Gates)
+		if err != nil { // otherwise one more device is unsound, so the loop ends
+			return Grant{}, hopeless{err}
+		}
 	}
 }
 
@@ -108,7 +117,8 @@ func (s *search) take() (Grant, error) {
 		ledger, err = s.Store.Read()
 		leased := slices.IndexFunc(devices, func(d gpu.Device) bool { return ledger.Holder(d.ID()) != nil })
 		if err == nil && (leased < 0 || s.pool.inner) {
-			grant.Assignment, grant.shared = s.assign(now.view, devices), !slices.Equal(names, gpu.IDs(devices))
+			grant.Assignment = s.assign(now.view, devices)
+			grant.shared = slices.ContainsFunc(devices, func(d gpu.Device) bool { return now.offer(d).State != gpu.Free })
 			return grant, nil
 		}
 		lease.CloseAll(grant.Gates)

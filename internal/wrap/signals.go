@@ -1,6 +1,7 @@
 package wrap
 
 import (
+	"os"
 	"os/signal"
 	"syscall"
 
@@ -19,4 +20,15 @@ func restoreSignals(keep syscall.Signal) {
 	if mask != nil {
 		_ = unix.PthreadSigmask(unix.SIG_SETMASK, mask, nil)
 	}
+}
+
+// notify catches those of the signals that are not ignored.
+func notify(wanted ...syscall.Signal) chan os.Signal {
+	signals := make(chan os.Signal, 2*len(wanted))
+	for _, sig := range wanted {
+		if !signal.Ignored(sig) {
+			signal.Notify(signals, sig)
+		}
+	}
+	return signals
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"os/signal"
 	"strconv"
 	"syscall"
 
@@ -17,14 +16,7 @@ import (
 // The two stay in one process group, so the terminal and a scheduler signal both.
 func (w Wrapper) supervise(ctx context.Context, path string, args, environ []string, grant Grant, gates []int) error {
 	restoreSignals(syscall.SIGCHLD)
-	signals := make(chan os.Signal, 16)
-	for _, sig := range []syscall.Signal{
-		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU,
-	} {
-		if !signal.Ignored(sig) {
-			signal.Notify(signals, sig)
-		}
-	}
+	signals := notify(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU)
 	var pid int
 	err := start(path, args, func(path string, args []string) (err error) {
 		pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{Env: environ, Files: []uintptr{0, 1, 2}})
@@ -53,10 +45,7 @@ func (w Wrapper) supervise(ctx context.Context, path string, args, environ []str
 				_ = syscall.Kill(pid, sig.(syscall.Signal))
 			}
 		case status := <-ended:
-			// From here on, a signal ends the test and not qwrap, so that no test is left on the GPU.
-			testing, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
-			w.check(testing, grant, "after")
-			stop()
+			w.checkUntilSignal(ctx, grant, "after")
 			lease.CloseAll(grant.Gates)
 			return endLike(status)
 		}

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/text"
@@ -29,20 +31,23 @@ func (s *search) wait(ctx context.Context, limit time.Duration, why error) (Gran
 	if limit > 0 {
 		deadline = time.After(limit)
 	}
-	alarm := newAlarm(s.pool.gates, s.Store.StateDir)
+	alarm := newAlarm(s.pool.gates)
 	defer alarm.close()
-	var place spot
-	defer place.leave()
+	var own spot
+	defer own.leave()
 
 	var said string
 	var saidAt time.Time
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		gist := why.Error()
 		if short, ok := errors.AsType[*shortage](why); ok {
-			if err := place.take(s.pool.gates, lease.Waiter{Ticket: s.claim.Ticket, Count: s.request.Count, Cards: short.scene.wanted}); err != nil {
+			if err := own.take(s.pool.gates, lease.Waiter{Ticket: s.claim.Ticket, Count: s.request.Count, Cards: short.scene.wanted}); err != nil {
 				return Grant{}, err
 			}
 			alarm.watch(short.scene.blockers())
+			if slices.ContainsFunc(short.scene.view, func(g node.GPU) bool { return g.Lease != nil }) && !s.pool.inner {
+				alarm.watchLedger(s.Store.StateDir)
+			}
 			gist = fmt.Sprint(short.scene.place, gist)
 		}
 		if gist != said && time.Since(saidAt) >= lastPause && !s.Quiet {

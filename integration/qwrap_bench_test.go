@@ -1,0 +1,135 @@
+package integration
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/probe"
+)
+
+// The benchmarks take their own samples, and report each figure also as a share of its goal.
+
+func medianMs(samples int, sample func() time.Duration) float64 {
+	times := make([]time.Duration, samples)
+	for i := range times {
+		times[i] = sample()
+	}
+	slices.Sort(times)
+	return float64(times[samples/2]) / float64(time.Millisecond)
+}
+
+func (w workstation) probeMs() float64 {
+	h := w.hook()
+	return medianMs(21, func() time.Duration {
+		began := time.Now()
+		_, err := h.Cards(context.Background(), probe.Occupancy)
+		w.Check(err)
+		return time.Since(began)
+	})
+}
+
+func (w workstation) bare(argv ...string) *exec.Cmd {
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Env = []string{}
+	return cmd
+}
+
+// BenchmarkQwrapOverhead is the time that qwrap adds to /bin/true, beyond the probe. The goal is 10 ms.
+func BenchmarkQwrapOverhead(b *testing.B) {
+	w := newWorkstation(b, 8, "")
+	timed := func(argv ...string) float64 {
+		return medianMs(201, func() time.Duration {
+			time.Sleep(10 * time.Millisecond) // for the last keeper to end
+			began := time.Now()
+			w.Check(w.bare(argv...).Run())
+			return time.Since(began)
+		})
+	}
+	for b.Loop() {
+		direct, wrapped := timed("/bin/true"), timed(w.Bin("qwrap"), "/bin/true")
+		added := wrapped - direct - w.probeMs()
+		b.ReportMetric(added, "added-ms")
+		b.ReportMetric(wrapped/direct, "x-direct")
+		b.ReportMetric(added/10, "of-goal")
+	}
+}
+
+// BenchmarkQwrapHandover is the time from killing a holder to the first output of the
+// command that waited, beyond one probe, with 20 more in line. The goal is 50 ms.
+func BenchmarkQwrapHandover(b *testing.B) {
+	w := newWorkstation(b, 1, "")
+	for b.Loop() {
+		holder := w.hold("").Cmd
+		var line []*exec.Cmd
+		var outputs []*bufio.Reader
+		join := func() {
+			cmd := w.bare(w.Bin("qwrap"), "/bin/sh", "-c", "echo; exec /bin/sleep 600")
+			out, err := cmd.StdoutPipe()
+			w.Check(err)
+			cmd.Stderr = cmd.Stdout
+			w.Check(cmd.Start())
+			b.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
+			line, outputs = append(line, cmd), append(outputs, bufio.NewReader(out))
+			_, err = outputs[len(outputs)-1].ReadString('\n') // its place
+			w.Check(err)
+		}
+		for range 20 {
+			join()
+		}
+		handover := medianMs(21, func() time.Duration {
+			join()
+			time.Sleep(300 * time.Millisecond)
+			began := time.Now()
+			w.Check(holder.Process.Kill())
+			for said := ""; said != "\n"; {
+				var err error
+				said, err = outputs[0].ReadString('\n')
+				w.Check(err)
+			}
+			holder, line, outputs = line[0], line[1:], outputs[1:]
+			return time.Since(began)
+		}) - w.probeMs()
+		b.ReportMetric(handover, "handover-ms")
+		b.ReportMetric(handover/50, "of-goal")
+		for _, cmd := range append(line, holder) {
+			w.Check(cmd.Process.Kill())
+		}
+	}
+}
+
+// BenchmarkQwrapWaiting is the share of one processor that each of 10 waiters uses.
+func BenchmarkQwrapWaiting(b *testing.B) {
+	w := newWorkstation(b, 4, "")
+	w.hold("-n 4")
+	var waiters []*started
+	for i := range 10 {
+		waiters = append(waiters, w.queue("", i+1))
+	}
+	used := func() (total time.Duration) {
+		for _, waiter := range waiters {
+			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", waiter.Process.Pid))
+			for _, thread := range threads {
+				data, _ := os.ReadFile(thread)
+				running, _, _ := strings.Cut(string(data), " ")
+				ns, _ := strconv.ParseInt(running, 10, 64)
+				total += time.Duration(ns)
+			}
+		}
+		return total
+	}
+	time.Sleep(3 * time.Second) // until they look at their slowest
+	for b.Loop() {
+		before, began := used(), time.Now()
+		time.Sleep(10 * time.Second)
+		b.ReportMetric(100*float64(used()-before)/float64(time.Since(began))/float64(len(waiters)), "%cpu/waiter")
+	}
+}
