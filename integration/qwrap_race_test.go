@@ -126,6 +126,6 @@ func race(t *testing.T, number int) {
 			_, err = h.Revoke(t.Context(), job, true)
 			check(err)
 		}
-		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
+		time.Sleep(time.Duration(random.IntN(60)) * time.Millisecond)
 	}
 }

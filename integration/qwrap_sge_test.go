@@ -22,6 +22,8 @@ func startLab(t *testing.T, gpus int) lab {
 	t.Helper()
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{GPUs: gpus, Bare: true})
+	// Jobs find it in /usr/local/bin, which the cell lays etc/bin over.
+	c.Check(os.Symlink(c.Bin("qwrap"), c.Path("cell/etc/bin/qwrap")))
 	return lab{c, c.Alice(), c.Root().As("bob"), c.Write("named", fmt.Sprintf(`#!/bin/sh
 umask 0
 echo "$GPULEASE_GPUS $(qstat -j $JOB_ID | sed -n 's/^job_name: *//p')" >>%s
@@ -192,8 +194,8 @@ func TestQwrapInALeasedJob(t *testing.T) {
 	other := alice.Qsub("-l", "gpu=1", c.Work(), "until", "go")
 	equal(t, "the first job's GPU", c.Started(other).GPUs, "0")
 	whole := strings.TrimSpace(alice.Must("qwrap", "submit", "-terse", "-l", "gpu=2", c.Work()))
-	split := alice.Qsub("-l", "gpu=2", c.Write("split", "#!/bin/sh\nfor i in 1 2 3; do qwrap "+c.Work()+" 0.3 & done; wait\n"))
-	none := alice.Qsub("-b", "y", "qwrap", c.Work())
+	split := alice.Qsub("-l", "gpu=2", c.Write("split", "#!/bin/sh\nfor i in 1 2 3; do "+c.Bin("qwrap")+" "+c.Work()+" 0.3 & done; wait\n"))
+	none := alice.Qsub("-b", "y", c.Bin("qwrap"), c.Work())
 	c.AwaitEnd(whole, split, none)
 	equal(t, "a wrapped job's GPUs", c.Started(whole).Visible, "1,2")
 	equal(t, "commands of one job", len(c.Starts(split)), 3)
