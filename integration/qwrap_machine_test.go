@@ -353,6 +353,14 @@ func TestQwrapGivesEachRankOneGPU(t *testing.T) {
 	w.expect("CUDA_VISIBLE_DEVICES=0 qwrap --per-rank true", 2, "mpirun")
 }
 
+func TestQwrapUnderOpenMPI(t *testing.T) {
+	t.Parallel()
+	if _, err := run.Find("mpirun.openmpi"); err != nil {
+		t.Skip("Open MPI is not installed")
+	}
+	newWorkstation(t, 4, "").prints("qwrap --gpu 1,3 mpirun.openmpi --allow-run-as-root --oversubscribe -n 2 qwrap --per-rank"+showGPUs+" 2>errors | sort", "1\n3")
+}
+
 func TestQwrapRunsCPUWorkNicely(t *testing.T) {
 	t.Parallel()
 	w := newWorkstation(t, 0, "")

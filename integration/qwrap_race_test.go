@@ -46,10 +46,13 @@ func TestQwrapAndHooksNeverShareAGPU(t *testing.T) {
 		racers = append(racers, w.startAs(uid, fmt.Sprintf("umask 0; %s=%d exec racer -test.run '^%s$'", racerVariable, number, t.Name())))
 	}
 	binary := w.startAs(61105, "until [ -e over ]; do qwrap -q $work 0 || exit; sleep 0.2; done")
+	ended := make(chan *started, len(racers))
 	for _, racer := range racers {
-		<-racer.ended // the racers have a deadline of their own
-		if out, code := w.finish(racer); code != 0 {
-			t.Error(out)
+		go func() { <-racer.ended; ended <- racer }()
+	}
+	for range racers { // they have a deadline of their own
+		if out, code := w.finish(<-ended); code != 0 {
+			t.Fatalf("after %d grants to users: %s", len(w.Read("out/users")), out)
 		}
 	}
 	w.Signal("over")

@@ -150,6 +150,26 @@ func TestQwrapOffASubmitHost(t *testing.T) {
 	equal(t, "finished", fmt.Sprint(l.Finished()), fmt.Sprintf("[%s.1 %s.1]", first, second))
 }
 
+func TestQwrapUnderASitesRestrictions(t *testing.T) {
+	l := startLab(t, 1)
+	holder := l.submit("", l.Work(), "until", "go")
+	l.Started(holder)
+	// Any server JSV brings jsv_allowed_mod into force, which by default leaves out -a.
+	jsv := l.Write("jsv", "#!/bin/sh\nwhile read -r word _; do case $word in START) echo STARTED;; BEGIN) echo RESULT STATE ACCEPT;; QUIT) exit;; esac; done\n")
+	l.Root().MustSh("qconf -sconf | sed -e 's|^jsv_url.*|jsv_url " + jsv + "|' -e 's/^qmaster_params.*/qmaster_params FORBID_RESCHEDULE=true/' >global; qconf -Mconf $PWD/global")
+	l.Await("the execd to take the setting", func() bool {
+		_, err := l.alice.Run("qsub", "-sync", "y", "-b", "y", "grep", "forbid_reschedule=1", "$SGE_JOB_SPOOL_DIR/config")
+		return err == nil
+	})
+	task, plain := l.submit("", "-t", "1-1", l.Work()), l.submit("--delay 1", l.Work())
+	l.logs(l.alice, task, "FORBID_RESCHEDULE")
+	l.logs(l.alice, plain, "is resubmitted")
+	contains(t, l.alice.Log(plain), "cannot be put off", "try 1 of")
+	l.Signal("go")
+	l.AssertClean()
+	equal(t, "finished", len(l.Finished()), 3)
+}
+
 func TestQwrapSubmitStartsAScriptAsQsubWould(t *testing.T) {
 	l := startLab(t, 2)
 	const flags = "--busy wait"

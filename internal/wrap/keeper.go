@@ -41,15 +41,17 @@ func (w Wrapper) keep(ctx context.Context, pid int, gates []int, named bool) {
 // startKeeper starts a process that holds the gates until the command ends. A shell starts
 // it and ends, so that it is no child for the command to wait for, and deaf from its first moment.
 func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bool) error {
-	const script = `trap '' HUP INT QUIT TERM USR1 USR2 TSTP; "$@" </dev/null >/dev/null 2>&1 &`
+	const script = `trap '' HUP INT QUIT TERM USR1 USR2 TSTP; "$@" &`
 	self, err := os.Executable()
 	command, statErr := proc.Stat(pid)
 	qwrap, ownErr := proc.Stat(os.Getpid()) // the same, unless it checks the GPUs afterwards
+	null, nullErr := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	own, bindErr := w.Store.Gates().Bind(lease.KeeperGate())
-	defer own.Close()
-	if err = errors.Join(err, statErr, ownErr, bindErr); err != nil {
+	if err = errors.Join(err, statErr, ownErr, nullErr, bindErr); err != nil {
 		return err
 	}
+	defer null.Close()
+	defer own.Close()
 	ownFD, err := inherit(own)
 	if err != nil {
 		return err
@@ -60,7 +62,10 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bo
 	for _, fd := range append(slices.Clip(gates), ownFD) {
 		args = append(args, strconv.Itoa(fd))
 	}
-	_, err = run.Command{Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1"), Dir: "/", Timeout: time.Minute}.Output(ctx)
+	_, err = run.Command{
+		Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1"), Dir: "/",
+		Stdout: null, Stderr: null, Timeout: time.Minute,
+	}.Output(ctx)
 	return err
 }
 

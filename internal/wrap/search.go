@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +25,7 @@ type search struct {
 	Wrapper
 	job     *job // nil outside one
 	claim   lease.Claim
+	notice  *os.File // the claim's gate
 	pool    pool
 	request place.Request
 

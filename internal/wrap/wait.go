@@ -26,6 +26,9 @@ const (
 // wait stands in line until there is a grant, or for limit if that is not 0.
 // It then returns the last round's error. why is that of the round before the wait.
 func (s *search) wait(ctx context.Context, limit time.Duration, why error) (Grant, error) {
+	if !s.waited {
+		go attend(s.notice)
+	}
 	s.waited = true
 	var deadline <-chan time.Time
 	if limit > 0 {

@@ -75,15 +75,16 @@ func (w Wrapper) Run(ctx context.Context) error {
 func (w Wrapper) Claim(ctx context.Context) (Grant, error) {
 	s := &search{Wrapper: w, job: w.job(), unsound: map[string]string{}}
 	s.claim = lease.NewClaim(s.job.id())
+	var err error
+	if s.pool, err = w.findPool(ctx, s.job); err != nil {
+		return Grant{}, err
+	}
 	notice, err := w.Store.Gates().Bind(s.claim.Gate())
 	if err != nil {
 		return Grant{}, err
 	}
 	defer notice.Close()
-	if s.pool, err = w.findPool(ctx, s.job); err != nil {
-		return Grant{}, err
-	}
-	s.request = s.settleRequest(ctx)
+	s.notice, s.request = notice, s.settleRequest(ctx)
 
 	grant, err := s.obtain(ctx)
 	if err != nil {
