@@ -5,6 +5,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/doctor"
+	"github.com/gpulease/gpulease/internal/pbs"
 	"github.com/gpulease/gpulease/internal/sge"
 	"github.com/gpulease/gpulease/internal/status"
 )
@@ -19,6 +20,9 @@ type scheduler interface {
 func findScheduler(environ []string) scheduler {
 	if client, err := sge.FindClient(environ); err == nil {
 		return client
+	}
+	if conf, err := pbs.ReadConf(); err == nil {
+		return conf
 	}
 	return nil
 }

@@ -5,9 +5,13 @@ import (
 	"context"
 	"os"
 
+	"github.com/gpulease/gpulease/internal/pbs"
 	"github.com/gpulease/gpulease/internal/sge"
 )
 
 func main() {
+	if pbs.Calls(os.Args) {
+		os.Exit(pbs.Prolog(context.Background(), os.Args))
+	}
 	os.Exit(sge.Prolog(context.Background(), os.Args[1:], os.Stderr))
 }

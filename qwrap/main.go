@@ -10,6 +10,7 @@ import (
 	"runtime"
 
 	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/pbs"
 	"github.com/gpulease/gpulease/internal/sge"
 	"github.com/gpulease/gpulease/internal/text"
 	"github.com/gpulease/gpulease/internal/wrap"
@@ -27,6 +28,7 @@ func main() {
 
 func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) error {
 	w := wrap.Wrapper{Environ: environ, Log: stderr, Schedulers: []wrap.Scheduler{
+		&pbs.Scheduler{Environ: environ},
 		sge.Wrap{Environ: environ},
 	}}
 	if len(args) > 0 && args[0] == wrap.KeeperFlag {

@@ -1,0 +1,233 @@
+package pbs
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/syslog"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+const (
+	// retryDelay keeps a job that is refused again and again from spinning.
+	retryDelay = 30 * time.Second
+	// joinGrace covers a sister's other begin hooks: its MoM makes the job's files after them.
+	joinGrace = time.Minute
+	// alarmMargin is left for answering before PBS kills a hook or script.
+	alarmMargin = 3 * time.Second
+)
+
+// answerHook serves one event of the MoM hook. At launch, log is the job's standard error.
+func answerHook(ctx context.Context, in io.Reader, out, log io.Writer) error {
+	e, err := readEvent(in)
+	if err != nil {
+		return err
+	}
+	conf, err := ReadConf()
+	if err != nil {
+		return err
+	}
+	m, err := openMoM(conf, home(conf.MoMHome))
+	if err != nil {
+		return err
+	}
+	if m.vnode = e["node"]; m.names.count() != e["resource"] {
+		m.broken = cmp.Or(m.broken, fmt.Errorf("the hook serves the resource %s, but the configuration names %s; run gpulease setup pbs --apply", e["resource"], m.names))
+		m.names = resources(e["resource"])
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(m.hooks().find(hookName).alarm()-alarmMargin, time.Second))
+	defer cancel()
+
+	var a answer
+	switch e["event"] {
+	case "begin":
+		m.begin(ctx, e, &a)
+	case "launch":
+		m.Log = log
+		m.launch(ctx, e, &a)
+	case "attach":
+		if _, _, err := m.admit(ctx, e); err != nil {
+			a.add("reject", err.Error())
+		}
+	case "epilogue":
+		m.epilogue(ctx, e, &a)
+	case "periodic":
+		a.publish(m.settings(m.round(ctx)))
+	}
+	_, err = io.WriteString(out, a.String())
+	return err
+}
+
+// job reads this host's share of the event's job.
+func (m *mom) job(e event) (job hook.Job, err error) {
+	var names []string
+	if !e.primary() {
+		names = []string{m.vnode, install.ShortHost(m.vnode), install.Host()}
+		for _, v := range m.gpuVnodes() {
+			names = append(names, v.name)
+		}
+	}
+	if job.Request, _, err = (booking{e["exec_vnode"], e["exec_host2"], e["schedselect"]}).share(m.names, names); err != nil {
+		return job, fmt.Errorf("%w: %w", errRequest, err)
+	}
+	if job.Owner, err = m.owner(e["id"], e.run(), e["Job_Name"], e["euser"]); err != nil {
+		return job, fmt.Errorf("%w: %w", errRequest, err)
+	}
+	if job.Witness.File = m.jobFile(job.Job, ".TK"); !exists(job.Witness.File) {
+		job.Witness.Until = time.Now().Add(joinGrace)
+	}
+	if job.Request.Count > 0 && m.broken != nil {
+		return job, m.broken
+	}
+	return job, m.followCgroups(&job)
+}
+
+// begin runs while the whole MoM waits. So the first host tests its GPUs only at launch.
+// A sister has no such later moment.
+func (m *mom) begin(ctx context.Context, e event, a *answer) {
+	job, err := m.job(e)
+	switch {
+	case err != nil:
+		syslog.Warn(fmt.Sprintf("job %s of %s: refused: %v", e["id"], e["euser"], err))
+	case e.primary():
+		_, err = m.Reserve(ctx, job)
+	default:
+		_, err = m.Acquire(ctx, job)
+	}
+	if err != nil {
+		m.refuse(ctx, e, job, err, a)
+	}
+}
+
+// refuse sends a job back so that it is neither held nor tried here again at once.
+func (m *mom) refuse(ctx context.Context, e event, job hook.Job, cause error, a *answer) {
+	tries, subjob, gpus := e.attempts(), isSubjob(e["id"]), job.Request.Count > 0
+	if gpus {
+		a.publish(m.settings(m.afterRefusal(ctx, job.Request, cause, subjob && tries.repeated())))
+	}
+	// A subjob is never delayed: OpenPBS 23 would then end its array with no subjob run.
+	if !subjob && tries.repeated() {
+		a.add("delay", strconv.Itoa(int(retryDelay.Seconds())))
+	}
+	if gpus || !subjob { // else nothing but the hold would stop it
+		a.add("run_count", strconv.Itoa(tries.forgiven()))
+	}
+	if e["event"] == "launch" {
+		a.add("rerun") // a bare rejection would delete the job
+	}
+	a.add("reject", cause.Error())
+}
+
+func (m *mom) launch(ctx context.Context, e event, a *answer) {
+	job, l, err := m.admit(ctx, e)
+	if err != nil {
+		fmt.Fprintln(m.Log, "gpulease: not started:", text.Plain(err.Error()))
+		m.refuse(ctx, e, job, err, a)
+		return
+	}
+	for _, variable := range append(l.Variables(), requeueVariable+"="+m.requeueFile(l.Job), runVariable+"="+l.Run) {
+		name, value, _ := strings.Cut(variable, "=")
+		a.add("env", name, value)
+	}
+}
+
+// admit takes a process into the job's lease.
+func (m *mom) admit(ctx context.Context, e event) (job hook.Job, l lease.Lease, err error) {
+	p, err := proc.Stat(number(e["pid"]))
+	if err != nil {
+		return job, l, err
+	}
+	job, unfit := m.job(e)
+	ledger, _ := m.Store.Read() // Acquire rebuilds a corrupt one
+	switch found := ledger.Find(e["id"], e.run()); {
+	case found == nil && unfit != nil:
+		err = unfit
+	case found == nil:
+		l, err = m.Acquire(ctx, job)
+	case e.primary() && len(found.Trail.Sessions) == 0 && unfit == nil:
+		l, err = m.Confirm(ctx, job, *found)
+	default:
+		l = *found
+	}
+	if err != nil {
+		return job, l, err
+	}
+	lowerPriority(l, p.PID)
+	return job, l, m.Admit(ctx, l, p.PID, trailOf(p))
+}
+
+// epilogue releases the job. execjob_end would add a second to every job, in which the MoM
+// does not notice that the hook is done, and comes too late for the job's log.
+func (m *mom) epilogue(ctx context.Context, e event, a *answer) {
+	var log bytes.Buffer
+	if e.primary() {
+		m.Log = &log
+		m.standInForEpilogue(ctx, e)
+	}
+	if err := m.Release(ctx, e["id"], e.run()); err != nil {
+		syslog.Warn(fmt.Sprintf("job %s of %s: not released yet: %v", e["id"], e["euser"], err))
+	}
+	if !e.primary() {
+		return
+	}
+	account, err := proc.FindAccount(e["euser"])
+	if err != nil {
+		return
+	}
+	path := e["stderr"]
+	if e["Join_Path"] == "oe" {
+		path = e["stdout"]
+	}
+	appendAs(account, path, log.Bytes())
+	if until, asked := m.takeRequeue(e["id"], account.UID); asked && e["Exit_status"] == "99" {
+		if wait := time.Until(until); wait >= time.Second && !isSubjob(e["id"]) {
+			a.add("delay", strconv.Itoa(int(wait.Seconds())))
+		}
+		a.add("run_count", strconv.Itoa(e.attempts().forgiven()))
+		a.add("rerun")
+	}
+}
+
+// appendAs adds to a job's output file with the owner's rights, since the owner chose its place.
+func appendAs(account proc.Account, path string, data []byte) {
+	dd, err := run.Find("dd")
+	if err != nil || len(data) == 0 || path == "" {
+		return
+	}
+	_, _ = run.Command{
+		Path: dd, Args: []string{"of=" + path, "oflag=append,nonblock", "conv=notrunc,nocreat"}, Env: []string{}, Dir: "/",
+		Stdin: data, Timeout: 2 * time.Second, As: &syscall.Credential{Uid: uint32(account.UID), Gid: uint32(account.GID)},
+	}.Output(context.Background())
+}
+
+// The hook tells qwrap where to ask for a requeue, and which run of the job this is.
+const (
+	requeueVariable = "GPULEASE_PBS_REQUEUE"
+	runVariable     = "GPULEASE_PBS_RUN"
+)
+
+// requeueFile lies in the MoM's spool, where anyone may write. Its time is the earliest restart.
+func (h home) requeueFile(id string) string { return h.path("spool", id+".requeue") }
+
+func (h home) takeRequeue(id string, uid int) (until time.Time, asked bool) {
+	info, err := os.Lstat(h.requeueFile(id))
+	if err != nil {
+		return until, false
+	}
+	_ = os.Remove(h.requeueFile(id))
+	return info.ModTime(), files.Owner(info) == uid
+}

@@ -1,0 +1,138 @@
+package pbs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpulease/gpulease/internal/install"
+)
+
+// Layout splits each node into a CPU vnode and a GPU vnode with one core for each GPU.
+type Layout struct{ Cores, GPUs int }
+
+const (
+	kindResource = "vnode_kind"
+	cpuQueue     = "cpuq"
+	gpuQueue     = "gpuq"
+	routingQueue = "submit"
+)
+
+// Users cannot ask for a resource with the flag r, so that no CPU job takes a GPU's core.
+func kindDefinition() definition { return definition{kindResource, "string", "hr", true} }
+
+type queue struct {
+	name, kind string
+	attributes []attribute
+}
+
+func (l Layout) queues(r resources) []queue {
+	execution := func(name, kind string, leastGPUs, mostGPUs, cores int) queue {
+		return queue{name, "execution", []attribute{
+			{"resources_min." + r.count(), strconv.Itoa(leastGPUs)},
+			{"resources_max." + r.count(), strconv.Itoa(mostGPUs)},
+			// Without a default, a job that names no GPU would get the maximum.
+			{"resources_default." + r.count(), "0"},
+			{"resources_max.ncpus", strconv.Itoa(cores)},
+			{"resources_max.nodect", "1"},
+			{"resources_default.place", "pack"},
+			{"default_chunk." + kindResource, kind},
+			{"from_route_only", "true"}, {"enabled", "true"}, {"started", "true"},
+		}}
+	}
+	return []queue{
+		execution(cpuQueue, "cpu", 0, 0, l.Cores-l.GPUs),
+		execution(gpuQueue, "gpu", 1, l.GPUs, l.GPUs),
+		// The CPU queue comes first, since a job that names no GPU passes every minimum.
+		{routingQueue, "route", []attribute{{"route_destinations", cpuQueue + "," + gpuQueue}, {"enabled", "true"}, {"started", "true"}}},
+	}
+}
+
+// vnodes shares the memory out like the cores.
+func (l Layout) vnodes(host string, r resources, memoryMiB uint64) string {
+	gpuMemory := memoryMiB * uint64(l.GPUs) / uint64(l.Cores)
+	var b strings.Builder
+	b.WriteString("$configversion 2\n")
+	set := func(vnode, resource, value string) {
+		fmt.Fprintf(&b, "%s%s: resources_available.%s = %s\n", host, vnode, resource, value)
+	}
+	set("", "ncpus", "0")
+	set("", "mem", "0")
+	set("[cpu]", "ncpus", strconv.Itoa(l.Cores-l.GPUs))
+	set("[cpu]", "mem", fmt.Sprintf("%dmb", memoryMiB-gpuMemory))
+	set("[cpu]", kindResource, "cpu")
+	set("[gpu]", "ncpus", strconv.Itoa(l.GPUs))
+	set("[gpu]", "mem", fmt.Sprintf("%dmb", gpuMemory))
+	set("[gpu]", r.count(), strconv.Itoa(l.GPUs))
+	set("[gpu]", kindResource, "gpu")
+	return b.String()
+}
+
+func (h home) vnodeFile() string { return h.priv("config.d", "gpulease") }
+
+func (p *planner) vnode() string { return cmp.Or(p.conf.NodeName, install.Host()) }
+
+func (p *planner) defineVnodes(h home) error {
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return err
+	}
+	// Whole GiB, since the total varies a little from one kernel to the next.
+	memoryMiB := uint64(info.Totalram) * uint64(info.Unit) >> 30 << 10 //nolint:unconvert // 32 bits on 386
+	if content := p.Split.vnodes(p.vnode(), p.names, memoryMiB); readText(h.vnodeFile()) != content {
+		p.write(fmt.Sprintf("define the vnodes %s[cpu] and %[1]s[gpu] in", p.vnode()), h.vnodeFile(), content)
+		p.notes = append(p.notes, "restart this host's MoM while it is idle, so that it reads its vnodes")
+	}
+	return nil
+}
+
+func (p *planner) removeVnodes(h home) {
+	if exists(h.vnodeFile()) {
+		p.remove(h.vnodeFile())
+		p.notes = append(p.notes, fmt.Sprintf("restart this host's MoM while it is idle, then run on the server: qmgr -c 'delete node %s[cpu],%[1]s[gpu]'", p.vnode()))
+	}
+}
+
+func (p *planner) planQueues(ctx context.Context, server record) error {
+	existing, err := p.conf.list(ctx, "queue @default")
+	if err != nil {
+		return err
+	}
+	for _, q := range p.Split.queues(p.names) {
+		have := existing.find(q.name)
+		if have.values == nil {
+			p.qmgr("create the queue "+q.name, fmt.Sprintf("create queue %s queue_type=%s", q.name, q.kind),
+				func(m *made) { m.Queues = with(m.Queues, q.name) })
+		} else if !slices.Contains(p.made.Queues, q.name) {
+			return fmt.Errorf("the site has a queue %s of its own; delete it, or leave out --split-nodes and build the layout by hand", q.name)
+		}
+		p.converge("set the limits of "+q.name, "queue", q.name, have, q.attributes)
+	}
+	if before := server.values["default_queue"]; before != routingQueue {
+		p.qmgr("route every job by its request", "set server default_queue="+routingQueue, func(m *made) { m.DefaultQueue = &before })
+		p.notes = append(p.notes, "run the same command on each execution host, which defines its vnodes; until then, jobs wait")
+	}
+	return nil
+}
+
+func (p *planner) undoQueues(ctx context.Context, server record) error {
+	if before := p.made.DefaultQueue; before != nil && server.values["default_queue"] == routingQueue {
+		directive := "set server default_queue=" + *before
+		if *before == "" {
+			directive = "unset server default_queue"
+		}
+		p.qmgr("put the default queue back", directive, nil)
+	}
+	existing, err := p.conf.list(ctx, "queue @default")
+	for _, name := range slices.Backward(p.made.Queues) { // the routing queue is last by name
+		if existing.find(name).values != nil {
+			p.qmgr("delete the queue "+name+", which must be empty", "delete queue "+name, nil)
+		}
+	}
+	return err
+}

@@ -1,0 +1,155 @@
+package pbs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+const (
+	cronFile   = "/etc/cron.d/gpulease"
+	profileDir = "/etc/profile.d"
+	alarmMark  = "# The next line is gpulease's.\n"
+)
+
+// script is one of the MoM's, and the program that serves as it.
+type script struct{ name, program string }
+
+func scripts() []script { return []script{{"prologue", "prolog"}, {"epilogue", "epilog"}} }
+
+// snippets maps each link in profileDir to the shipped file.
+func snippets(tree install.Tree) []attribute {
+	return []attribute{
+		{filepath.Join(profileDir, "gpulease.sh"), tree.Share("profile.sh")},
+		{filepath.Join(profileDir, "gpulease.csh"), tree.Share("profile.csh")},
+	}
+}
+
+func cronTable(tree install.Tree) string {
+	command := text.Command(tree.Libexec("prolog"), sensorOption)
+	if conf := os.Getenv("PBS_CONF_FILE"); conf != "" {
+		command = "PBS_CONF_FILE=" + text.Quote(conf) + " " + command
+	}
+	return "# Tells PBS how many GPUs this host can use.\n* * * * * root " + strings.ReplaceAll(command, "%", `\%`) + " 2>/dev/null\n"
+}
+
+func (p *planner) planMoM() error {
+	h := home(p.conf.MoMHome)
+	switch {
+	case p.Undo:
+		p.removeScripts(h)
+		p.removeVnodes(h)
+		return nil
+	case p.Classic:
+		if err := p.installScripts(h); err != nil {
+			return err
+		}
+	default:
+		p.removeScripts(h)
+	}
+	if p.Split != nil {
+		return p.defineVnodes(h)
+	}
+	return nil
+}
+
+func (p *planner) installScripts(h home) error {
+	for _, s := range scripts() {
+		path := h.priv(s.name)
+		if exists(path) && !isOurs(path) {
+			if exists(path + keptSuffix) {
+				return fmt.Errorf("both %s and %[1]s%s exist; join them into the second, and remove the first", path, keptSuffix)
+			}
+			p.step("keep the site's "+s.name+", which ours then runs first", text.Command("cp", "-l", "-P", path, path+keptSuffix),
+				func(context.Context) error { return os.Link(path, path+keptSuffix) })
+		}
+		p.link("install the "+s.name, p.Tree.Libexec(s.program), path)
+	}
+	for _, s := range snippets(p.Tree) {
+		p.link("give login shells their job's variables", s.value, s.name)
+	}
+	content, alarm := readText(h.priv("config")), alarmFor(p.Config)
+	if cmp.Or(parseAlarm(content), defaultAlarm) < alarm {
+		line := alarmKeyword + " " + seconds(alarm)
+		p.configureMoM(h, fmt.Sprintf("add %q to", line), withLine(withoutAlarm(content), alarmMark+line))
+	}
+	if table := cronTable(p.Tree); readText(cronFile) != table {
+		p.write("have cron publish the GPU count each minute, in", cronFile, table)
+	}
+	return nil
+}
+
+func (p *planner) removeScripts(h home) {
+	if !isOurs(h.priv("prologue")) && !isOurs(h.priv("epilogue")) {
+		return
+	}
+	p.remove(cronFile)
+	for _, s := range snippets(p.Tree) {
+		if target, _ := os.Readlink(s.name); target == s.value {
+			p.remove(s.name)
+		}
+	}
+	if content := readText(h.priv("config")); withoutAlarm(content) != content {
+		p.configureMoM(h, "take our "+alarmKeyword+" from", withoutAlarm(content))
+	}
+	for _, s := range scripts() {
+		switch path := h.priv(s.name); {
+		case isOurs(path) && exists(path+keptSuffix):
+			p.step("put the site's "+s.name+" back", text.Command("mv", path+keptSuffix, path),
+				func(context.Context) error { return os.Rename(path+keptSuffix, path) })
+		case isOurs(path):
+			p.remove(path)
+		}
+	}
+}
+
+func withoutAlarm(momConfig string) string {
+	before, rest, _ := strings.Cut(momConfig, alarmMark+alarmKeyword)
+	_, after, _ := strings.Cut(rest, "\n")
+	return before + after
+}
+
+func (p *planner) configureMoM(h home, what, content string) {
+	p.step(fmt.Sprintf("%s %s, and send the MoM SIGHUP", what, h.priv("config")), "", func(context.Context) error {
+		if err := rewrite(h.priv("config"), content); err != nil {
+			return err
+		}
+		return reload(h.priv("mom.lock"), "pbs_mom")
+	})
+}
+
+// link replaces path in one step, so that no job starts without a prologue.
+func (p *planner) link(what, target, path string) {
+	if now, _ := os.Readlink(path); now != target {
+		p.step(what, text.Command("ln", "-sf", target, path), func(context.Context) error {
+			_ = os.Remove(path + ".new")
+			if err := errors.Join(files.MakeDir(filepath.Dir(path)), os.Symlink(target, path+".new")); err != nil {
+				return err
+			}
+			return os.Rename(path+".new", path)
+		})
+	}
+}
+
+func (p *planner) write(what, path, content string) {
+	p.step(what+" "+path, "", func(context.Context) error {
+		if err := files.MakeDir(filepath.Dir(path)); err != nil {
+			return err
+		}
+		return rewrite(path, content)
+	})
+}
+
+func (p *planner) remove(path string) {
+	if exists(path) {
+		p.step("remove "+path, "", func(context.Context) error { return os.Remove(path) })
+	}
+}

@@ -1,0 +1,307 @@
+package pbs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/text"
+)
+
+// A raised count starts no scheduling cycle, and the default leaves ten minutes between two.
+// A hook cannot ask for one: scheduler_restart_cycle() makes the server of OpenPBS 23 wait
+// for the end of a cycle that an idle scheduler never begins, and no job starts again.
+const (
+	cycleAttribute = "scheduler_iteration"
+	cycleSeconds   = 30
+)
+
+// definition is a resource that gpulease needs.
+type definition struct {
+	name, kind, flags string
+	// scheduled says that the scheduler must heed it.
+	scheduled bool
+}
+
+func (r resources) definitions() []definition {
+	return []definition{
+		{r.count(), "long", "nh", true},
+		{r.memory(), "size", "h", true},
+		{r.model(), "string_array", "h", true},
+		{r.capability(), "float", "h", true},
+		{r.state(), "string", "h", false},
+	}
+}
+
+func (d definition) lacksFlags(have record) bool {
+	flags := have.values["flag"]
+	if d.flags == "nh" && strings.Contains(flags, "f") { // counted on the first vnode only; a site's choice
+		flags += "n"
+	}
+	return strings.ContainsFunc(d.flags, func(flag rune) bool { return !strings.ContainsRune(flags, flag) })
+}
+
+// definedResources also reports a server before release 13, which keeps them in a file that qmgr does not know.
+func (c Conf) definedResources(ctx context.Context) (defined records, inFile bool, err error) {
+	if defined, err = c.list(ctx, "resource"); !says(err, "Illegal object type", "Syntax error") {
+		return defined, false, err
+	}
+	return parseResourcedef(readText(c.resourcedef())), true, nil
+}
+
+func (c Conf) resourcedef() string { return filepath.Join(c.Home, "server_priv/resourcedef") }
+
+func parseResourcedef(content string) (defined records) {
+	for line := range strings.Lines(content) {
+		if words := strings.Fields(line); len(words) > 0 {
+			defined = append(defined, record{words[0], parseSettings(strings.Join(words[1:], "\n"))})
+		}
+	}
+	return defined
+}
+
+func (c Conf) exportHook(ctx context.Context, name, kind string) string {
+	out, _ := c.call(ctx, "qmgr", "-c", fmt.Sprintf("export hook %s application/x-%s default", name, kind))
+	return out
+}
+
+func (p *planner) planServer(ctx context.Context) (err error) {
+	if p.made, err = p.conf.readMade(); err != nil {
+		return err
+	}
+	server, err := p.conf.list(ctx, "server")
+	if err != nil || len(server) == 0 {
+		return fmt.Errorf("the PBS server does not answer; start it: %w", cmp.Or(err, errors.New("qmgr lists nothing")))
+	}
+	hooks, err := p.conf.list(ctx, "hook")
+	if err != nil {
+		return err
+	}
+	defined, inFile, err := p.conf.definedResources(ctx)
+	if err != nil {
+		return err
+	}
+	if p.Undo {
+		return p.undoServer(ctx, server[0], hooks, defined, inFile)
+	}
+	if hooks.find(cgroupsHook).is("enabled") {
+		if problem, fix := parseCgroups(p.conf.exportHook(ctx, cgroupsHook, "config")).conflict(p.names, p.Split != nil); problem != "" {
+			return fmt.Errorf("%s; %s", problem, fix)
+		}
+	}
+	needed := p.names.definitions()
+	if p.Split != nil {
+		needed = append(needed, kindDefinition())
+	}
+	if err := p.define(needed, defined, inFile); err != nil {
+		return err
+	}
+	if inFile && len(p.steps) > 0 {
+		p.notes = append(p.notes, "this server reads resources only as it starts: restart it (qterm -t quick; pbs_server), then run this again")
+		return nil
+	}
+	if err := p.schedule(needed); err != nil {
+		return err
+	}
+	if before := server[0].values[cycleAttribute]; number(before) > cycleSeconds {
+		p.qmgr("have the scheduler notice soon when a GPU is back", fmt.Sprintf("set server %s=%d", cycleAttribute, cycleSeconds),
+			func(m *made) { m.Cycle = before })
+	}
+	if p.Classic {
+		err = p.prepareForScripts(ctx, server[0], hooks)
+	} else {
+		p.installHook(ctx, hooks.find(hookName))
+	}
+	if err != nil || p.Split == nil {
+		return err
+	}
+	return p.planQueues(ctx, server[0])
+}
+
+func (p *planner) define(needed []definition, defined records, inFile bool) error {
+	for _, d := range needed {
+		have, remember := defined.find(d.name), func(m *made) { m.Resources = with(m.Resources, d.name) }
+		switch {
+		case have.values == nil && inFile:
+			line := fmt.Sprintf("%s type=%s flag=%s", d.name, d.kind, d.flags)
+			p.step(fmt.Sprintf("add %q to %s", line, p.conf.resourcedef()), "", func(context.Context) error {
+				return rewrite(p.conf.resourcedef(), withLine(readText(p.conf.resourcedef()), line))
+			})
+		case have.values == nil:
+			p.qmgr("define the resource "+d.name, fmt.Sprintf("create resource %s type=%s,flag=%s", d.name, d.kind, d.flags), remember)
+		case have.values["type"] != d.kind || d.lacksFlags(have) && inFile:
+			return fmt.Errorf("the resource %s exists, but not with type=%s and flag=%s; delete it, or choose another name with resource in %s",
+				d.name, d.kind, d.flags, p.Tree.Config())
+		case d.lacksFlags(have):
+			flags := slices.Compact(slices.Sorted(slices.Values([]byte(have.values["flag"] + d.flags))))
+			p.qmgr("make "+d.name+" a resource of hosts", fmt.Sprintf("set resource %s flag=%s", d.name, flags), nil)
+		}
+	}
+	return nil
+}
+
+func withLine(content, line string) string {
+	if content != "" && !strings.HasSuffix(content, "\n") {
+		content += "\n"
+	}
+	return content + line + "\n"
+}
+
+// scheduledResources returns the names in the scheduler's last "resources:" line, and where they stand.
+func scheduledResources(schedConfig string) (names []string, start, end int) {
+	offset := 0
+	for line := range strings.Lines(schedConfig) {
+		key, value, _ := strings.Cut(line, ":")
+		if parts := strings.SplitN(value, `"`, 3); strings.TrimSpace(key) == "resources" && len(parts) == 3 {
+			start = offset + len(key) + len(parts[0]) + len(`:"`)
+			names, end = items(parts[1]), start+len(parts[1])
+		}
+		offset += len(line)
+	}
+	return names, start, end
+}
+
+func (p *planner) editScheduled(what string, remember func(*made), edit func(names []string) []string) {
+	p.step(fmt.Sprintf(`%s the "resources:" line of %s, and send the scheduler SIGHUP`, what, p.conf.schedConfig()), "", func(context.Context) error {
+		data, err := files.Read(p.conf.schedConfig(), fileLimit)
+		if err = errors.Join(err, p.remember(remember)); err != nil {
+			return err
+		}
+		content := string(data)
+		names, start, end := scheduledResources(content)
+		if err := rewrite(p.conf.schedConfig(), content[:start]+strings.Join(edit(names), ", ")+content[end:]); err != nil {
+			return err
+		}
+		return reload(filepath.Join(p.conf.Home, "sched_priv/sched.lock"), "pbs_sched")
+	})
+}
+
+// unscheduled lists the resources that the scheduler would ignore.
+func unscheduled(needed []definition, scheduled []string) (missing []string) {
+	for _, d := range needed {
+		if d.scheduled && !slices.Contains(scheduled, d.name) {
+			missing = append(missing, d.name)
+		}
+	}
+	return missing
+}
+
+func (p *planner) schedule(needed []definition) error {
+	scheduled, _, end := scheduledResources(readText(p.conf.schedConfig()))
+	if end == 0 {
+		return fmt.Errorf(`%s has no "resources:" line; add one, such as: resources: "ncpus, mem, arch, host, vnode"`, p.conf.schedConfig())
+	}
+	if missing := unscheduled(needed, scheduled); len(missing) > 0 {
+		p.editScheduled("add "+strings.Join(missing, ", ")+" to",
+			func(m *made) { m.Scheduled = with(m.Scheduled, missing...) },
+			func(names []string) []string { return append(names, missing...) })
+	}
+	return nil
+}
+
+func (p *planner) installHook(ctx context.Context, have record) {
+	if have.values == nil {
+		p.qmgr("create the MoM hook", "create hook "+hookName+" enabled=false", nil)
+		p.notes = append(p.notes, fmt.Sprintf("every execution host needs gpulease under %s; a host without it takes no GPU job", p.Tree.Prefix))
+	}
+	if source := hookFile(p.Tree, p.names); have.values == nil || p.conf.exportHook(ctx, hookName, "python") != source {
+		p.step("import the hook's script, which calls "+p.Tree.Libexec("prolog"), "", func(ctx context.Context) error {
+			qmgr := p.conf.command("qmgr", "-c", "import hook "+hookName+" application/x-python default -")
+			qmgr.Stdin = []byte(source)
+			_, err := qmgr.Output(ctx)
+			return err
+		})
+	}
+	p.converge("set the hook's events and deadlines", "hook", hookName, have, hookAttributes(p.Config))
+	p.converge("enable the hook", "hook", hookName, have, []attribute{{"enabled", "true"}})
+}
+
+func (p *planner) removeHook(hooks records) {
+	if hooks.find(hookName).values != nil {
+		p.qmgr("delete the MoM hook", "delete hook "+hookName, nil)
+	}
+}
+
+// prepareForScripts lets each host publish its count and forgive a refused job its try.
+func (p *planner) prepareForScripts(ctx context.Context, server record, hooks records) error {
+	if rival := hooks.hookOn("execjob_prologue"); rival != "" {
+		return fmt.Errorf("the hook %s keeps every MoM from running a prologue script; leave out --classic", rival)
+	}
+	if rival := hooks.hookOn("execjob_epilogue"); rival != "" {
+		p.notes = append(p.notes, "the hook "+rival+" switches epilogue scripts off: GPUs come back by themselves, but jobs get no summary and no check afterwards")
+	}
+	p.removeHook(hooks)
+	vnodes, err := p.conf.vnodes(ctx)
+	if missing := missingOperators(server, vnodes); len(missing) > 0 {
+		p.qmgr("let root on each execution host publish its GPU count", fmt.Sprintf("set server operators += %q", strings.Join(missing, ",")),
+			func(m *made) { m.Operators = with(m.Operators, missing...) })
+	}
+	if !p.conf.isMoM() || len(vnodes) > 1 {
+		p.notes = append(p.notes, "run the same command on each execution host, which installs the scripts there")
+	}
+	return err
+}
+
+func missingOperators(server record, vnodes records) (missing []string) {
+	known := map[string]bool{}
+	for _, entry := range items(server.values["operators"] + "," + server.values["managers"]) {
+		known[entry] = true
+	}
+	for _, v := range vnodes {
+		for _, host := range items(v.values["Mom"]) {
+			if entry := "root@" + host; !known[entry] && !known["root@*"] && host != server.values["server_host"] {
+				known[entry], missing = true, append(missing, entry)
+			}
+		}
+	}
+	return missing
+}
+
+func (p *planner) undoServer(ctx context.Context, server record, hooks, defined records, inFile bool) error {
+	p.removeHook(hooks)
+	if err := p.undoQueues(ctx, server); err != nil {
+		return err
+	}
+	if p.made.Cycle != "" && number(server.values[cycleAttribute]) == cycleSeconds {
+		p.qmgr("put the scheduler's period back", "set server "+cycleAttribute+"="+p.made.Cycle, nil)
+	}
+	ours := func(mine []string) func(string) bool {
+		return func(name string) bool { return slices.Contains(mine, name) }
+	}
+	if added := slices.DeleteFunc(items(server.values["operators"]), func(o string) bool { return !ours(p.made.Operators)(o) }); len(added) > 0 {
+		p.qmgr("take back the rights of the execution hosts", fmt.Sprintf("set server operators -= %q", strings.Join(added, ",")), nil)
+		p.notes = append(p.notes, "run the same command on each execution host, which removes the scripts there")
+	}
+	if scheduled, _, _ := scheduledResources(readText(p.conf.schedConfig())); slices.ContainsFunc(scheduled, ours(p.made.Scheduled)) {
+		p.editScheduled("take "+strings.Join(p.made.Scheduled, ", ")+" from", nil,
+			func(names []string) []string { return slices.DeleteFunc(names, ours(p.made.Scheduled)) })
+	}
+	var busy []string
+	for _, name := range p.made.Resources {
+		if directive := "delete resource " + name; defined.find(name).values != nil && !inFile {
+			p.step("delete the resource "+name, text.Command("qmgr", "-c", directive), func(ctx context.Context) error {
+				err := p.conf.qmgr(ctx, directive)
+				if says(err, "busy") {
+					p.notes = append(p.notes, "the resource "+name+" is kept, since a job, or one in the history, has asked for it; run this again later")
+					busy, err = append(busy, name), nil
+				}
+				return err
+			})
+		}
+	}
+	if exists(p.conf.madeFile()) {
+		p.step("forget what set-up had added", "", func(context.Context) error {
+			if len(busy) > 0 {
+				return p.remember(func(m *made) { *m = made{Version: madeVersion, Resources: busy} })
+			}
+			return os.Remove(p.conf.madeFile())
+		})
+	}
+	return nil
+}
