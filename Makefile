@@ -9,6 +9,8 @@ GO      ?= go
 GOARCH  ?= $(shell $(GO) env GOARCH)
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
+export CGO_CFLAGS = -O2 -Wno-deprecated-declarations
+
 GOBUILD = $(GO) build -trimpath -buildvcs=false \
 	-ldflags '-s -w -X github.com/gpulease/gpulease/internal/install.Version=$(VERSION)'
 LIBEXEC = $(BUILD)/libexec/gpulease
@@ -19,7 +21,7 @@ SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' -- ':!*.
 build: static nvmlprobe manual
 
 static:
-	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(BUILD)/bin/ ./gpulease $(wildcard ./qwrap)
+	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(BUILD)/bin/ ./gpulease ./qwrap
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(LIBEXEC)/ ./loadsensor ./prolog ./epilog
 ifeq ($(GOARCH),amd64) # for jobs whose memory limit cannot be lifted; see scripts/launch
 	CGO_ENABLED=0 GOARCH=386 $(GOBUILD) -o $(LIBEXEC)/prolog32 ./prolog
@@ -29,7 +31,7 @@ endif
 
 nvmlprobe:
 	@if command -v $(firstword $(CC)) >/dev/null; then \
-		CGO_ENABLED=1 CGO_CFLAGS='-O2 -Wno-deprecated-declarations' GOARCH=$(GOARCH) \
+		CGO_ENABLED=1 GOARCH=$(GOARCH) \
 		$(GOBUILD) -o $(LIBEXEC)/ ./internal/probe/nvmlprobe; \
 	else echo "no C compiler: nvmlprobe is left out, and nvidia-smi will serve"; fi
 

@@ -33,7 +33,7 @@ func TestEveryEndingFreesTheGPU(t *testing.T) {
 	alice.MustSh("mkdir gone")
 	deleted, rerun := hold(), hold("-r", "y")
 	timed := alice.Qsub("-l", "gpu=1,h_rt=2", "-b", "y", "sleep", "1000")
-	homeless := alice.Qsub("-l", "gpu=1", "-wd", c.Path(alice.Home(), "gone"), "-b", "y", `rm -rf "$PWD"`)
+	homeless := alice.Qsub("-l", "gpu=1", "-wd", c.Path(alice.Home(), "gone"), c.Write("remove.sh", "#!/bin/sh\nrm -rf \"$PWD\"\n"))
 
 	alice.Must("qdel", deleted)
 	c.Root().Must("qmod", "-rj", rerun)

@@ -64,7 +64,8 @@ func TestTheQmasterIsAskedOnlyForAnUnknownJobFile(t *testing.T) {
 	spoil := c.Write("spoil", "#!/bin/sh\nfor file in "+c.Spool("node1", "jobs/00/0000")+"/*; do echo >>$file; done\nexec /usr/bin/env -i "+c.Libexec("launch")+" prolog\n")
 	c.Root().Must("qconf", "-mattr", "queue", "prolog", "root@"+spoil, "all.q")
 	job := c.Alice().Qsub("-l", "gpu=1", c.Work(), "0", "\x01\xff<")
-	contains(t, c.Reason(job, "its request cannot be read"), "neither submit nor admin host")
+	c.Await("the refusal", func() bool { return strings.Contains(c.Alice().Log(job), "its request cannot be read") })
+	contains(t, c.Alice().Log(job), "neither submit nor admin host")
 	equal(t, "starts with an unknown request", len(c.Starts(job)), 0)
 
 	c.Root().MustSh("qconf -as node1")

@@ -21,7 +21,8 @@ func TestOutsideUseWithholdsAGPUUntilItEnds(t *testing.T) {
 	cards[1].Processes = []gpu.Process{{PID: 99, Type: gpu.Graphics, Name: "Xorg"}}
 	c.SetGPUs("node1", cards)
 	both := c.Alice().Qsub("-l", "gpu=2", c.Work())
-	contains(t, c.Reason(both, "used from outside: process 4242"), "error reason")
+	c.Reason(both, "used from outside: process 4242")
+	contains(t, c.Alice().Log(both), "is not started on node1", "process 4242")
 	resume()
 
 	for _, value := range []string{"gpu=1", "gpu_free=1", "gpu_total=2"} {

@@ -113,7 +113,7 @@ func TestDoctorAndTheClusterView(t *testing.T) {
 	c.AssertClean()
 
 	c.Check(os.Chmod(c.Libexec("prolog"), 0o777))
-	root.MustSh(`qconf -sq all.q | sed 's/^qname.*/qname other.q/; s/^prolog.*/prolog NONE/' >q; qconf -Aq q
+	root.MustSh(`SGE_SINGLE_LINE=1 qconf -sq all.q | sed 's/^qname.*/qname other.q/; s/^prolog.*/prolog NONE/' >q; qconf -Aq q
 		qconf -mattr exechost complex_values gpu=8 node1; qconf -ds node2; qconf -mattr queue epilog NONE all.q@node1
 		qconf -mattr queue prolog 'sgeadmin@` + c.Libexec("launch") + ` prolog' all.q@node2
 		echo 'load_sensor none' >node2; qconf -Mconf node2`)

@@ -107,7 +107,7 @@ func StartCell(t testing.TB, o Options) *Cell {
 // describe logs what helps to understand a failure.
 func (c *Cell) describe() {
 	out, _ := c.Root().Sh(`qstat -f -u '*' -explain E | tail -n 40; qstat -j '*' | grep 'error reason' | tail; gpulease status --cluster
-		tail -n 8 "$SGE_ROOT"/../spool/execd/*/messages "$SGE_ROOT"/../spool/qmaster/messages`)
+		grep -h '|[WEC]|' "$SGE_ROOT"/../spool/{execd/*,qmaster}/messages | tail`)
 	c.T.Log(out)
 }
 

@@ -3,10 +3,16 @@ package config
 import (
 	"bytes"
 	"cmp"
+	"encoding"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -51,6 +57,11 @@ func Parse(data []byte, file, host string) (Config, error) {
 	if err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&doc); err != nil {
 		return Config{}, explain(err, data, file)
 	}
+	for _, table := range append(slices.Collect(maps.Values(doc.Hosts)), &doc.Config) {
+		if err := checkWords(reflect.ValueOf(table).Elem()); err != nil {
+			return Config{}, explain(err, data, file)
+		}
+	}
 	cfg := doc.Config
 
 	// A second pass decodes every matching table onto the same value, so they apply in file order.
@@ -59,7 +70,7 @@ func Parse(data []byte, file, host string) (Config, error) {
 		ok, err := path.Match(strings.ToLower(glob), host)
 		if err != nil || strings.Contains(glob, ".") {
 			return Config{}, fmt.Errorf(`%s:%d: %q is no glob of short host names; write one such as "node0[1-4]" or "gpu*"`,
-				file, lineWith(data, glob), glob)
+				file, lineWith(data, `hosts.*`+regexp.QuoteMeta(glob)), glob)
 		}
 		if ok {
 			matching[glob] = &cfg
@@ -69,11 +80,14 @@ func Parse(data []byte, file, host string) (Config, error) {
 		if err := toml.Unmarshal(data, &document{Hosts: matching}); err != nil {
 			return Config{}, explain(err, data, file)
 		}
+		_ = checkWords(reflect.ValueOf(&cfg).Elem()) // they are valid; this gives them their plain form
 	}
 
-	for key, dir := range map[string]Path{"state_dir": cfg.StateDir, "data_dir": cfg.DataDir} {
-		if dir == "" {
-			return Config{}, fmt.Errorf("%s:%d: %s is empty; name a directory, or remove the line", file, lineWith(data, key), key)
+	for key, value := range map[string]string{
+		"resource": string(cfg.Resource), "source": string(cfg.Probe.Source), "state_dir": string(cfg.StateDir), "data_dir": string(cfg.DataDir),
+	} {
+		if value == "" {
+			return Config{}, fmt.Errorf("%s:%d: %s is empty; give it a value, or remove the line", file, lineWith(data, key+`\s*=\s*["']["']`), key)
 		}
 	}
 	if cfg.Probe.Source == Simulate && cfg.Probe.Simulate == "" {
@@ -89,10 +103,27 @@ func Parse(data []byte, file, host string) (Config, error) {
 	return cfg, nil
 }
 
-// lineWith finds the first line that holds word outside a comment.
-func lineWith(data []byte, word string) int {
-	for i, line := range strings.Split(strings.ToLower(string(data)), "\n") {
-		if code, _, _ := strings.Cut(line, "#"); strings.Contains(code, strings.ToLower(word)) {
+// checkWords passes the values of string types through their UnmarshalText,
+// which the decoder calls for other types only.
+func checkWords(v reflect.Value) error {
+	if word, ok := reflect.TypeAssert[encoding.TextUnmarshaler](v.Addr()); ok && v.Kind() == reflect.String && v.String() != "" {
+		return word.UnmarshalText([]byte(v.String()))
+	}
+	if v.Kind() == reflect.Struct {
+		for _, field := range v.Fields() {
+			if err := checkWords(field); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// lineWith finds the first line, other than a comment, that matches a pattern in any letter case.
+func lineWith(data []byte, pattern string) int {
+	match, err := regexp.Compile("(?i)" + pattern)
+	for i, line := range strings.Split(string(data), "\n") {
+		if err == nil && !strings.HasPrefix(strings.TrimSpace(line), "#") && match.MatchString(line) {
 			return i + 1
 		}
 	}
@@ -107,6 +138,10 @@ func explain(err error, data []byte, file string) error {
 		return fmt.Errorf("%s:%d: unknown key %q; %s", file, line, strings.Join(unknown.Key(), "."), suggest(unknown.Key()))
 	}
 	bad, ok := errors.AsType[*toml.DecodeError](err)
+	if quoted, notQuoted := strconv.QuotedPrefix(err.Error()); !ok && notQuoted == nil { // ours begin with the value
+		value, _ := strconv.Unquote(quoted)
+		return fmt.Errorf("%s:%d: %s", file, lineWith(data, `=\s*["']?`+regexp.QuoteMeta(value)+`["']?\s*([,}#]|$)`), text.Cut(err.Error(), 400))
+	}
 	if !ok {
 		return fmt.Errorf("%s: %w", file, err)
 	}

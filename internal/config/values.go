@@ -61,7 +61,9 @@ func (s *Source) UnmarshalText(text []byte) error {
 }
 
 // Duration is a positive time with a unit: 20s, 10m, 1h30m, 7d.
-type Duration struct{ time.Duration }
+type Duration struct {
+	time.Duration `toml:"-"`
+}
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) error {
@@ -80,7 +82,9 @@ func (d *Duration) UnmarshalText(text []byte) error {
 }
 
 // Size is an amount of memory or disk. 20G, 20GB and 20GiB all mean 20 × 2³⁰ bytes.
-type Size struct{ Bytes int64 }
+type Size struct {
+	Bytes int64 `toml:"-"`
+}
 
 // MiB is the size in whole mebibytes, rounded up.
 func (s Size) MiB() int64 { return (s.Bytes + 1<<20 - 1) >> 20 }
@@ -99,7 +103,9 @@ func (s *Size) UnmarshalText(text []byte) error {
 }
 
 // Nice is a nice value that lowers a process's priority.
-type Nice struct{ Value int }
+type Nice struct {
+	Value int `toml:"-"`
+}
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (n *Nice) UnmarshalText(text []byte) error {
@@ -112,7 +118,9 @@ func (n *Nice) UnmarshalText(text []byte) error {
 }
 
 // Selector names GPUs: an index, a UUID, a bus id, or Display.
-type Selector struct{ Name string }
+type Selector struct {
+	Name string `toml:"-"`
+}
 
 // Display selects the cards that drive a display.
 const Display = "display"

@@ -8,8 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/proc"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
@@ -58,12 +61,36 @@ func Prolog(ctx context.Context, args []string, log io.Writer) int {
 		err = j.prolog(ctx)
 	}
 	if err != nil {
-		line := "gpulease: the job is not started: " + err.Error()
-		if j.spool.dir == "" || j.spool.explain(line) != nil {
-			fmt.Fprintln(log, text.Plain(line))
-		}
+		j.refuse(ctx, log, err)
 	}
 	return exitStatus(err, statusRetry)
+}
+
+// refuse says why a job is not started: in its log, in the qmaster's, and in qstat -j.
+// The qmaster shows the spool's "error" file there only for a job in error, not for one that is
+// tried again. So the reason also goes into the job's context, where this host may change that.
+func (j *jobHook) refuse(ctx context.Context, log io.Writer, cause error) {
+	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.id(), install.Host(), time.Now().Format(time.DateTime), cause))
+	fmt.Fprintln(log, "gpulease:", line)
+	if j.spool.dir == "" {
+		return
+	}
+	_ = j.spool.append("error", "gpulease: "+line+"\n")
+	if c, err := j.client(); err == nil {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		_, _ = c.Run(ctx, "qalter", "-ac", "gpulease="+contextValue(line), strconv.FormatInt(j.spool.job, 10))
+	}
+}
+
+// contextValue leaves out what qalter would take for the end of a value, or refuse.
+func contextValue(line string) string {
+	return strings.Map(func(r rune) rune {
+		if r > '~' || strings.ContainsRune(`"'=\`, r) {
+			return ' '
+		}
+		return r
+	}, strings.NewReplacer(", ", "; ", ",", "+").Replace(text.Cut(line, 1500)))
 }
 
 // Epilog releases whatever the job holds, and returns the status to end with.
@@ -103,7 +130,7 @@ func (j *jobHook) client() (Client, error) {
 }
 
 func (j *jobHook) booking(ctx context.Context) (booking, error) {
-	if job, err := jobfile.Read(j.spool.execd(), j.spool.job, j.spool.task); err == nil && job.Grants[0].Local {
+	if job, err := jobfile.Read(j.spool.execd(), j.spool.job, j.spool.task); err == nil && job.Master {
 		return bookingOf(job), nil
 	}
 	c, err := j.client()

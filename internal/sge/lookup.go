@@ -18,13 +18,11 @@ import (
 func bookingOf(job jobfile.Job) booking {
 	b := booking{
 		name: job.Name, owner: job.Owner, uid: job.UID, submitted: job.Submitted,
-		requests: job.Requests, slots: map[string]int{}, master: job.Grants[0].Local,
+		requests: job.Requests, slots: map[string]int{}, master: job.Master,
 	}
 	for _, g := range job.Grants {
-		if g.Local {
-			queue, _, _ := strings.Cut(g.Queue, "@")
-			b.slots[queue] += g.Slots
-		}
+		queue, _, _ := strings.Cut(g.Queue, "@")
+		b.slots[queue] += g.Slots
 	}
 	return b
 }

@@ -235,27 +235,32 @@ func unready(reports []hostReport) (problems []string) {
 
 // awaitSensors returns nil reports when the plan is only printed.
 func (s Setup) awaitSensors(ctx context.Context, at site, n names) (reports []hostReport, err error) {
+	err = s.Runner.Run(ctx, s.waitStep("report", at, n, func(latest []hostReport) error {
+		if reports = latest; len(unready(reports)) > 0 {
+			return errors.New("some hosts are not ready; is gpulease installed in " + s.Tree.Prefix + " there?\n  " + strings.Join(unready(reports), "\n  "))
+		}
+		return nil
+	}))
+	return reports, err
+}
+
+// waitStep reads the hosts' reports until pending has no more to say against them.
+func (s Setup) waitStep(until string, at site, n names, pending func([]hostReport) error) plan.Step {
 	var slowest time.Duration
 	for _, host := range at.hosts {
 		slowest = max(slowest, reportTime(host.effective(at.global, "load_report_time")))
 	}
 	// One report brings the new configuration, one starts the sensor, and one carries its values.
-	patience := 4*slowest + s.Config.Probe.Timeout.Duration + 10*time.Second
-	err = s.Runner.Run(ctx, plan.Step{What: fmt.Sprintf("wait for the sensors to report, for up to %v", patience), Do: func(ctx context.Context) error {
+	patience := 4*slowest + s.Config.Probe.Timeout.Duration + 30*time.Second
+	return plan.Step{What: fmt.Sprintf("wait for the sensors to %s, for up to %v", until, patience), Do: func(ctx context.Context) error {
 		for deadline := time.Now().Add(patience); ; time.Sleep(min(max(slowest/10, 250*time.Millisecond), 3*time.Second)) {
 			loads, err := s.Client.loads(ctx, n)
 			if err != nil {
 				return err
 			}
-			reports = s.reports(at, n, func(h execHost) settings { return loads[h.name] })
-			problems := unready(reports)
-			if len(problems) == 0 {
-				return nil
-			}
-			if time.Now().After(deadline) {
-				return errors.New("some hosts are not ready; is gpulease installed in " + s.Tree.Prefix + " there?\n  " + strings.Join(problems, "\n  "))
+			if err = pending(s.reports(at, n, func(h execHost) settings { return loads[h.name] })); err == nil || time.Now().After(deadline) {
+				return err
 			}
 		}
-	}})
-	return reports, err
+	}}
 }

@@ -115,6 +115,15 @@ func (s Setup) Undo(ctx context.Context) error {
 		steps = append(steps, s.unhookSteps(queue)...)
 	}
 	steps = append(steps, s.unsensorSteps(at)...)
+	if slices.ContainsFunc(at.hosts, func(h execHost) bool { return h.load.get(n.state) != "" }) && at.complexes.find(n.state) != nil {
+		// A complex cannot be removed while a host has a load value for it.
+		steps = append(steps, s.waitStep("stop", at, n, func(reports []hostReport) error {
+			if i := slices.IndexFunc(reports, func(r hostReport) bool { return r.reporting }); i >= 0 {
+				return fmt.Errorf("%s still reports GPUs; is the sensor also named in the global load_sensor?", reports[i].Name)
+			}
+			return nil
+		}))
+	}
 	if len(added) > 0 {
 		steps = append(steps, s.Client.change("remove the capacity", append([]string{"-dattr", "exechost", "complex_values", n.gpu + "=0"}, added...)...))
 	}

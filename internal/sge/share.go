@@ -3,9 +3,7 @@ package sge
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -13,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
@@ -45,34 +44,45 @@ type share struct {
 	unmanaged bool
 }
 
-// identify settles the role without the qmaster. It starts afresh when a rerun of the job
-// has taken the directory's place between two looks.
+// identify settles the role without the qmaster.
 func (s *share) identify(hasTasks bool) {
-	s.born = cmp.Or(s.born, time.Now())
-	if s.role == serial {
+	if s.born = cmp.Or(s.born, time.Now()); s.role == serial {
 		return
 	}
-	job, err := jobfile.Read(s.execd(), s.job, s.task)
-	if err == nil {
-		if run := strconv.FormatInt(job.Started.Unix(), 10); run != s.run {
-			*s = share{spool: s.spool, born: s.born, role: guest, record: &job, run: run}
-			if !job.Parallel {
-				s.role = serial
-			} else if job.Grants[0].Local {
-				s.role = master
-			}
-		}
-		return
+	if s.role != undecided && s.storedRun() != s.run {
+		*s = share{spool: s.spool, born: time.Now()} // a rerun has taken the directory's place between two looks
 	}
 	if s.role != undecided {
 		return
 	}
-	// Only the master host gets a "config" in the job's own directory.
-	if _, err := os.Stat(filepath.Join(s.dir, "config")); !errors.Is(err, fs.ErrNotExist) {
-		s.role = master
-	} else if hasTasks || time.Since(s.born) > configWait {
-		s.role = guest
+	role := guest
+	job, err := jobfile.Read(s.execd(), s.job, s.task)
+	_, noConfig := os.Stat(filepath.Join(s.dir, "config")) // only the master host gets one there
+	switch {
+	case err == nil && !job.Parallel:
+		s.role = serial
+		return
+	case err == nil && job.Master || err != nil && noConfig == nil:
+		role = master
+	case err != nil && !hasTasks && time.Since(s.born) < configWait:
+		return
 	}
+	if err == nil {
+		s.record = &job
+	}
+	if s.run = s.storedRun(); s.run == "" {
+		if s.run = strconv.FormatInt(time.Now().UnixMilli(), 10); writeTo(s.dir, runFile, s.run) != nil {
+			return
+		}
+	}
+	s.role = role
+}
+
+// storedRun names this run of the job. It lies in the job's directory, so that a sensor that
+// is restarted finds its lease again, and a rerun does not.
+func (s *share) storedRun() string {
+	data, _ := files.Read(filepath.Join(s.dir, runFile), 64)
+	return string(data)
 }
 
 // obtain finds or takes the lease. broken is the configuration's error, if any.
@@ -94,9 +104,8 @@ func (s *share) obtain(ctx context.Context, h hook.Hook, broken error) error {
 	if err != nil {
 		return err
 	}
-	// The prolog's lease, or our own from before the sensor was restarted.
-	if l := ledger.Find(s.id(), ""); l != nil && !l.Over(time.Now()) && (s.role == master || s.record == nil || l.Run == s.run) {
-		s.lease, s.run = l, cmp.Or(s.run, l.Run)
+	if l := ledger.Find(s.id(), ""); l != nil && s.role == master && !l.Over(time.Now()) {
+		s.lease = l // the prolog's
 		return nil
 	}
 	job, err := b.job(h, s.spool, func() (charge, error) {
@@ -105,7 +114,6 @@ func (s *share) obtain(ctx context.Context, h hook.Hook, broken error) error {
 	if err != nil || job.Request.Count > 0 && broken != nil {
 		return cmp.Or(err, broken)
 	}
-	s.run = cmp.Or(s.run, strconv.FormatInt(s.born.Unix(), 10))
 	job.Run, job.Witness = s.run, lease.Witness{File: s.dir}
 	l, err := h.Acquire(ctx, job)
 	if err == nil {
@@ -117,9 +125,7 @@ func (s *share) obtain(ctx context.Context, h hook.Hook, broken error) error {
 // read returns the booking, and the prolog and starter_method of the job's queue on this host.
 func (s *share) read(ctx context.Context, h hook.Hook, client func() (Client, error)) (b booking, prolog, method string, err error) {
 	if s.record != nil {
-		if i := slices.IndexFunc(s.record.Grants, func(g jobfile.Grant) bool { return g.Local }); i >= 0 {
-			return bookingOf(*s.record), s.record.Grants[i].Prolog, s.record.Grants[i].Starter, nil
-		}
+		return bookingOf(*s.record), s.record.Grants[0].Prolog, s.record.Grants[0].Starter, nil
 	}
 	c, err := client()
 	if err != nil {

@@ -12,7 +12,6 @@ import (
 	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/text"
 )
 
 const (
@@ -93,9 +92,6 @@ func (s spool) environment() ([]string, error) {
 	}
 	return variables, err
 }
-
-// explain makes a line appear as "error reason" in qstat -j.
-func (s spool) explain(line string) error { return s.append("error", text.Plain(line)+"\n") }
 
 func (s spool) append(name, content string) error {
 	path := filepath.Join(s.dir, name)

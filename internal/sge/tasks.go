@@ -29,6 +29,7 @@ const (
 	answerFile = "gpulease.env"
 	// workingFile tells the starter that a sensor has seen the task, and is worth a long wait.
 	workingFile = "gpulease.wait"
+	runFile     = "gpulease.run"
 
 	shortPause = 10 * time.Millisecond
 	longPause  = 2 * time.Second

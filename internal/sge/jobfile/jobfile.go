@@ -20,6 +20,7 @@ var ErrUnknown = errors.New("the job file is of an unknown format")
 const (
 	sizeLimit   = 16 << 20
 	packVersion = 0x10020000
+	slaveStatus = 0x20000
 	// jobLayout lists the job's fields, the only ones that the file does not describe:
 	// u number, s string, l list, o object, d double, - reference.
 	jobLayout = "usullllllssssssusuuususussuuuuululllusouulllullllulsllssllllllllls-lluuuulldddddduuul"
@@ -28,21 +29,22 @@ const (
 // Positions of the fields that are read.
 const (
 	jobNumber, jobName, jobSubmitted, jobOwner, jobUID, jobRequests, jobTasks = 0, 1, 17, 20, 21, 45, 64
-	taskNumber, taskStarted, taskParallel, taskGrants                         = 0, 2, 5, 7
+	taskNumber, taskStatus, taskParallel, taskGrants                          = 0, 1, 5, 7
 	grantQueue, grantHost, grantSlots, grantSettings                          = 0, 2, 3, 4
-	queueProlog, queueStarter                                                 = 14, 17
+	queueProlog, queueStarter                                                 = 9, 11
 	requestName, requestType, requestText, requestAmount, requestConsumable   = 0, 2, 3, 4, 6
 )
 
 // Job is one task of a job, as dispatched to this host.
 type Job struct {
-	Number, Task       int64
-	Name, Owner        string
-	UID                int
-	Submitted, Started time.Time
-	Parallel           bool
-	Requests           []Request // the hard ones
-	Grants             []Grant   // the first is the master's
+	Number, Task int64
+	Name, Owner  string
+	UID          int
+	Submitted    time.Time
+	Parallel     bool
+	Master       bool      // whether this is the job's first host
+	Requests     []Request // the hard ones
+	Grants       []Grant   // those on this host
 }
 
 // Request is one entry of -l.
@@ -55,10 +57,8 @@ type Request struct {
 
 // Grant is a job's slots in one queue instance.
 type Grant struct {
-	Queue, Host string
-	Slots       int
-	// Local is set for a queue on this host. Only then are its settings known.
-	Local           bool
+	Queue           string // queue@host
+	Slots           int
 	Prolog, Starter string
 }
 
@@ -98,12 +98,17 @@ func Decode(data []byte, jobID, taskID int64) (Job, error) {
 		if u.intAt(task, taskNumber) != taskID {
 			continue
 		}
-		job.Task, job.Started = taskID, time.Unix(u.intAt(task, taskStarted), 0)
+		job.Task, job.Master = taskID, u.intAt(task, taskStatus) != slaveStatus
 		job.Parallel = u.stringAt(task, taskParallel) != ""
-		for _, g := range u.field(task, taskGrants, list).elements {
-			grant := Grant{Queue: u.stringAt(g, grantQueue), Host: u.stringAt(g, grantHost), Slots: int(u.intAt(g, grantSlots))}
+		// The master host gets all of the job's grants, its own first. Any other gets only its own.
+		grants := u.field(task, taskGrants, list).elements
+		for _, g := range grants {
+			if u.stringAt(g, grantHost) != u.stringAt(grants[0], grantHost) {
+				continue
+			}
+			grant := Grant{Queue: u.stringAt(g, grantQueue), Slots: int(u.intAt(g, grantSlots))}
 			for _, queue := range u.field(g, grantSettings, object).elements {
-				grant.Local, grant.Prolog, grant.Starter = true, u.stringAt(queue, queueProlog), u.stringAt(queue, queueStarter)
+				grant.Prolog, grant.Starter = u.stringAt(queue, queueProlog), u.stringAt(queue, queueStarter)
 			}
 			job.Grants = append(job.Grants, grant)
 		}

@@ -1,0 +1,80 @@
+package node
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/lease"
+)
+
+func TestJudge(t *testing.T) {
+	now := time.Now()
+	used := func(mib int64) gpu.Device { return gpu.Device{MemoryUsedMiB: &mib} }
+	running := func(kind gpu.ProcessType, name string) gpu.Device {
+		return gpu.Device{MemoryUsedMiB: new(int64(200)), Processes: []gpu.Process{{PID: 7, Type: kind, Name: name}}}
+	}
+	xid := func(age time.Duration) gpu.Device {
+		return gpu.Device{Health: gpu.Health{Xids: []gpu.Xid{{Code: 79, Time: now.Add(-age)}}}}
+	}
+	pardon := lease.Pardon{ID: "GPU-a", Boot: "this", Time: now.Add(-time.Minute), ECCErrors: 2}
+	ecc := func(n uint64) gpu.Device { return gpu.Device{Health: gpu.Health{ECCErrors: n}} }
+	for _, test := range []struct {
+		name   string
+		card   gpu.Device
+		gpus   config.GPUs
+		pardon lease.Pardon
+		want   gpu.State
+		reason string
+	}{
+		{name: "a card that reports nothing", want: gpu.Free},
+		{name: "no process list, 10 MiB", card: used(10), want: gpu.Free},
+		{name: "no process list, 91 MiB", card: used(91), want: gpu.Busy, reason: "91 MiB"},
+		{name: "no process list, a desktop", card: gpu.Device{Display: true, MemoryUsedMiB: new(int64(200))}, want: gpu.Free},
+		{name: "a display server", card: running(gpu.Graphics, "Xorg"), want: gpu.Free},
+		{name: "a display, excluded", card: running(gpu.Graphics, "Xorg"), gpus: config.GPUs{Exclude: []config.Selector{{Name: "display"}}}, want: gpu.Unavailable, reason: "display"},
+		{name: "excluded by UUID", gpus: config.GPUs{Exclude: []config.Selector{{Name: "gpu-a"}}}, want: gpu.Unavailable, reason: "excluded"},
+		{name: "excluded by index", gpus: config.GPUs{Exclude: []config.Selector{{Name: "0"}}}, want: gpu.Unavailable, reason: "excluded"},
+		{name: "an MPS server", card: running(gpu.Compute, "nvidia-cuda-mps-server"), want: gpu.Busy, reason: "process 7 (nvidia-cuda-mps-server)"},
+		{name: "a shared MPS server", card: running(gpu.Compute, "nvidia-cuda-mps-server"), gpus: config.GPUs{SharedMPS: true}, want: gpu.Free},
+		{name: "MIG without slices", card: gpu.Device{MIG: true}, want: gpu.Unavailable, reason: "no slices"},
+		{name: "a recent Xid", card: xid(time.Hour), want: gpu.Unavailable, reason: "Xid 79"},
+		{name: "a lapsed Xid", card: xid(25 * time.Hour), want: gpu.Free},
+		{name: "a pardoned Xid", card: xid(time.Hour), pardon: pardon, want: gpu.Free},
+		{name: "an Xid after a pardon", card: xid(time.Second), pardon: pardon, want: gpu.Unavailable},
+		{name: "pardoned ECC errors", card: ecc(2), pardon: pardon, want: gpu.Free},
+		{name: "further ECC errors", card: ecc(3), pardon: pardon, want: gpu.Unavailable},
+		{name: "as many after a reboot", card: ecc(2), pardon: lease.Pardon{ID: "GPU-a", Boot: "last", ECCErrors: 2}, want: gpu.Unavailable},
+	} {
+		cfg := config.Default()
+		cfg.GPUs.Exclude, cfg.GPUs.SharedMPS = test.gpus.Exclude, test.gpus.SharedMPS
+		test.card.UUID = "GPU-a"
+		facts := Facts{Now: now, Boot: "this", Cards: []gpu.Device{test.card}, Ledger: &lease.Ledger{}, Drains: lease.Drains{Pardons: []lease.Pardon{test.pardon}}}
+		if g := Judge(facts, cfg)[0]; g.State != test.want || !strings.Contains(g.Reason, test.reason) {
+			t.Errorf("%s: got %s: %s", test.name, g.State, g.Reason)
+		}
+	}
+}
+
+func TestIndicesFollowTheBusAndGiveWayToUUIDs(t *testing.T) {
+	card := func(uuid, bus string, minor int) gpu.Device { return gpu.Device{UUID: uuid, BusID: bus, Minor: &minor} }
+	all := []gpu.Device{card("GPU-c", "0000:81:00.0", 0), card("GPU-a", "0000:03:00.0", 2), card("GPU-b", "0000:0a:00.0", 1)}
+	ledger := &lease.Ledger{}
+	ledger.Remember(all)
+	last := func(cards []gpu.Device, numbering Numbering) string {
+		view := Judge(Facts{Cards: cards, Ledger: ledger}, config.Default())
+		a := view.Assign([]gpu.Device{view[2].Device}, numbering)
+		return a.Visible + " " + a.Labels + " " + a.IDs
+	}
+	replaced := []gpu.Device{all[0], all[1], card("GPU-new", "0000:0a:00.0", 1)}
+	for _, test := range [][2]string{
+		{last(all, HostIndices), "2 2 GPU-c"}, {last(all, FromZero), "0 2 GPU-c"}, {last(all, UUIDs), "GPU-c 2 GPU-c"},
+		{last(all[:2], HostIndices), "GPU-c 2 GPU-c"}, {last(replaced, HostIndices), "2 2 GPU-c"},
+	} {
+		if test[0] != test[1] {
+			t.Errorf("got %q, want %q", test[0], test[1])
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package sge
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/sge/jobfile"
+)
+
+func recorded(t testing.TB, name string) []byte {
+	data, err := os.ReadFile("testdata/" + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func noDefault() (charge, error) { return charge{}, nil }
+
+func TestCountIsWhatTheSchedulerCharged(t *testing.T) {
+	for _, test := range []struct {
+		charge
+		slots  int
+		master bool
+		want   int
+	}{
+		{charge{2, perSlot}, 4, true, 8}, {charge{2, perJob}, 4, true, 2}, {charge{2, perHost}, 4, true, 2},
+		{charge{2, perSlot}, 1, false, 2}, {charge{2, perJob}, 4, false, 0}, {charge{2, perHost}, 4, false, 2},
+		{charge{0.25, perSlot}, 4, true, 1}, {charge{0.2, perSlot}, 10, true, 2}, {charge{0.666667, perSlot}, 3, true, 2},
+		{charge{1.5, perJob}, 1, true, 2}, {charge{1e300, perJob}, 1, true, 1 << 20}, {charge{-1, perJob}, 1, true, 0},
+	} {
+		b := booking{slots: map[string]int{"all.q": test.slots}, master: test.master}
+		if got := b.count(test.charge, nil); got != test.want {
+			t.Errorf("%+v: got %d", test, got)
+		}
+	}
+}
+
+func TestAnUnreadableDefaultIsNoZero(t *testing.T) {
+	failing := func() (charge, error) { return charge{}, errors.New("down") }
+	if _, err := (booking{}).request(config.Default(), failing); err == nil {
+		t.Error("a job would run unassigned")
+	}
+	named := booking{master: true, requests: []jobfile.Request{{Name: "gpu", Amount: 1, Consumable: int(perJob)}}}
+	if request, err := named.request(config.Default(), failing); err != nil || request.Count != 1 {
+		t.Errorf("got %+v, %v", request, err)
+	}
+}
+
+func TestRecordedQstat(t *testing.T) {
+	b, err := parseDetail(recorded(t, "qstat-j.xml"), spool{job: 32, task: 1}, "gpu", "node1")
+	if asked, _ := b.find("gpu"); err != nil || b.owner != "alice" || b.uid != 61002 || asked.Amount != 2 || b.submitted.Unix() != 1798199498 {
+		t.Errorf("got %+v, %v", b, err)
+	}
+	if _, err := parseDetail(recorded(t, "qstat-j-unknown.xml"), spool{job: 32, task: 1}, "gpu", "node1"); err == nil {
+		t.Error("an unknown job passes for one without a request")
+	}
+}
+
+// resourceMapJob follows the field names in the source of Open Cluster Scheduler 9. It is not a recording.
+func resourceMapJob(grants string) []byte {
+	return []byte(`<detailed_job_info><djob_info><element><JB_job_number>7</JB_job_number>
+	<JB_submission_time>1798199498123456</JB_submission_time>
+	<JB_env_list><job_sublist><VA_variable>SGE_HGR_gpu</VA_variable><VA_value>gpu0 gpu1 gpu2</VA_value></job_sublist></JB_env_list>
+	<JB_request_set_list><element><JRS_scope>0</JRS_scope><JRS_hard_resource_list><element>
+	<CE_name>gpu</CE_name><CE_valtype>10</CE_valtype><CE_doubleval>2</CE_doubleval><CE_consumable>3</CE_consumable>
+	</element></JRS_hard_resource_list></element></JB_request_set_list>
+	<JB_ja_tasks><element><JAT_task_number>1</JAT_task_number><JAT_granted_resources_list>` + grants +
+		`</JAT_granted_resources_list></element></JB_ja_tasks></element></djob_info></detailed_job_info>`)
+}
+
+func mapGrant(host string, amount int, ids ...string) string {
+	var units string
+	for _, id := range ids {
+		units += "<element><RESL_value>" + id + "</RESL_value></element>"
+	}
+	return fmt.Sprintf("<element><GRU_name>gpu</GRU_name><GRU_amount>%d</GRU_amount><GRU_host>%s</GRU_host>"+
+		"<GRU_resource_map_list>%s</GRU_resource_map_list></element>", amount, host, units)
+}
+
+func TestTheSchedulersOwnGrantIsHonoured(t *testing.T) {
+	const uuid = "GPU-5d1f0c9e-0000-4000-8000-000000000001"
+	for _, test := range []struct {
+		grants, refusal string
+		count           int
+		only            []string
+	}{
+		{grants: mapGrant("node2", 2, "gpu0", "gpu1") + mapGrant("node1.example.org", 2, "gpu3", uuid), count: 2, only: []string{"3", uuid}},
+		{grants: mapGrant("node1", 2, "1", "1"), count: 1, only: []string{"1"}},
+		{grants: mapGrant("node1", 3), count: 3},
+		{grants: mapGrant("node2", 2, "gpu0", "gpu1")},
+		{grants: mapGrant("node1", 1, "left"), refusal: "names no GPU"},
+		{refusal: "does not say which"},
+	} {
+		b, err := parseDetail(resourceMapJob(test.grants), spool{job: 7, task: 1}, "gpu", "node1")
+		if err != nil || b.submitted.Unix() != 1798199498 {
+			t.Fatal(b, err)
+		}
+		request, err := b.request(config.Default(), noDefault)
+		if (err != nil) != (test.refusal != "") || !strings.Contains(fmt.Sprint(err), test.refusal) ||
+			request.Count != test.count || !reflect.DeepEqual(request.Only, test.only) {
+			t.Errorf("%s: got %+v, %v", test.grants, request, err)
+		}
+	}
+}
+
+func FuzzQstat(f *testing.F) {
+	f.Add(recorded(f, "qstat-j.xml"))
+	f.Add(recorded(f, "qstat-gt-r-parallel.xml"))
+	f.Add(resourceMapJob(mapGrant("node1", 1, "gpu0")))
+	f.Add(recordedLoads(2))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, job := range []int64{7, 32} {
+			b, _ := parseDetail(data, spool{job: job, task: 1}, "gpu", "node1")
+			if request, _ := b.request(config.Default(), noDefault); request.Count < 0 {
+				t.Errorf("got %+v", request)
+			}
+		}
+		jobs, _ := parseJobs(data)
+		waitingJobs(jobs, config.Default(), nil)
+		loads, _ := parseLoads(data)
+		gpuHosts(loads, complexNames("gpu"), 0, recordedTime())
+	})
+}
+
+func FuzzHostfile(f *testing.F) {
+	f.Add("node2 2 all.q@node2 UNDEFINED\nnode3 1 all.q@node3 UNDEFINED\n")
+	f.Fuzz(func(t *testing.T, content string) {
+		if slots, master, err := parseHostfile(content); err == nil && (master == "" || len(slots) == 0) {
+			t.Errorf("accepted %q", content)
+		}
+	})
+}
