@@ -67,7 +67,9 @@ func TestRealHook(t *testing.T) {
 		contains(t, c.script("-N x -j oe -l gpu=1,host=node1", "exit 3"), "site: alice x workq 3\n", "gpulease: GPU 0")
 	})
 	c.test("tight limits", func(t *testing.T, c cluster) {
-		contains(t, c.script("-l select=1:gpu=1 -l pvmem=300mb", "echo gpu=$CUDA_VISIBLE_DEVICES"), "gpu=0")
+		for _, limit := range []string{"pvmem=300mb", "pvmem=20mb", "pmem=10mb", "file=2kb"} {
+			contains(t, c.script("-l select=1:gpu=1 -l "+limit, "echo gpu=$CUDA_VISIBLE_DEVICES"), "gpu=0")
+		}
 	})
 	c.test("a broken configuration", func(t *testing.T, c cluster) {
 		defer c.configure("")
@@ -284,7 +286,7 @@ func qwrapTests(c cluster) {
 	c.test("qwrap resubmits", func(t *testing.T, c cluster) {
 		c.simulate("node1", 0, 1, 2, 3)
 		write(t, c.path("again.sh"), "#!/bin/sh\n#PBS -l walltime=1:00:00\n"+qwrap+" --delay 3s sh -c 'echo \"ran [$A] $PBS_O_WORKDIR\"'\n")
-		first := c.alice(`A='x, "y" z' qsub -f -N again -A 'my account' -j oe -v A -l host=node1,mem=1gb ` + c.path("again.sh"))
+		first := c.alice(`A='x, "y" z' qsub -f -N again -A 'my account' -j oe -V -l host=node1,mem=1gb ` + c.path("again.sh"))
 		out := c.output(first)
 		c.simulate("node1")
 		contains(t, out, "is resubmitted as job ")

@@ -219,6 +219,13 @@ func TestHookRefusesWithoutAHold(t *testing.T) {
 	contains(t, strings.Join(r.outcome(launch, "1.master").Calls, " "), "rerun")
 }
 
+func TestHookKeepsRoomForItsLaunch(t *testing.T) {
+	r := withHook(t)
+	o := r.outcome(begin, "2.master", "Resource_List", "file=1kb,ncpus=1,pvmem=20mb")
+	equal(t, "the calls", fmt.Sprint(o.Calls), "[limit pvmem=256mb limit file=64mb]")
+	equal(t, "the calls", len(r.outcome(begin, "2.master", "Resource_List", "file=1gb,pvmem=0b").Calls), 0)
+}
+
 func TestHookSweepsAndTellsRunsApart(t *testing.T) {
 	r := withHook(t)
 	r.outcome(begin, "1.master")

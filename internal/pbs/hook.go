@@ -29,6 +29,9 @@ const (
 	joinGrace = time.Minute
 	// alarmMargin is left for answering before PBS kills a hook or script.
 	alarmMargin = 3 * time.Second
+
+	leastMemoryMiB = 256
+	leastFileMiB   = 64
 )
 
 // answerHook serves one event of the MoM hook. At launch, log is the job's standard error.
@@ -110,6 +113,16 @@ func (m *mom) begin(ctx context.Context, e event, a *answer) {
 	}
 	if err != nil {
 		m.refuse(ctx, e, job, err, a)
+		return
+	}
+	// The MoM sets a job's limits before it starts the launch hook. Under tight ones Python
+	// dies, or the MoM's child spins for ever on SIGXFSZ as it writes the hook's input.
+	limits := split(e["Resource_List"], ',')
+	if mib, err := parseSize(valueOf(limits, "pvmem")); err == nil && mib > 0 && mib < leastMemoryMiB { // 0 is no limit
+		a.add("limit", "pvmem", fmt.Sprintf("%dmb", leastMemoryMiB))
+	}
+	if mib, err := parseSize(valueOf(limits, "file")); err == nil && mib < leastFileMiB {
+		a.add("limit", "file", fmt.Sprintf("%dmb", leastFileMiB))
 	}
 }
 

@@ -108,6 +108,8 @@ def obey(event: "pbs.Event", verb: str, *words: str) -> None:
         if vnode not in event.vnode_list:
             event.vnode_list[vnode] = pbs.vnode(vnode)
         event.vnode_list[vnode].resources_available[name] = TYPES.get(kind, str)(value)
+    elif verb == "limit":
+        event.job.Resource_List[words[0]] = pbs.size(words[1])
     elif verb == "run_count":
         event.job.run_count = int(words[0])
     elif verb == "delay":

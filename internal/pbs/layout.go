@@ -32,24 +32,25 @@ type queue struct {
 }
 
 func (l Layout) queues(r resources) []queue {
-	execution := func(name, kind string, leastGPUs, mostGPUs, cores int) queue {
-		return queue{name, "execution", []attribute{
+	limits := func(leastGPUs, mostGPUs, cores int, more ...attribute) []attribute {
+		return slices.Concat([]attribute{
 			{"resources_min." + r.count(), strconv.Itoa(leastGPUs)},
 			{"resources_max." + r.count(), strconv.Itoa(mostGPUs)},
 			// Without a default, a job that names no GPU would get the maximum.
 			{"resources_default." + r.count(), "0"},
 			{"resources_max.ncpus", strconv.Itoa(cores)},
 			{"resources_max.nodect", "1"},
-			{"resources_default.place", "pack"},
-			{"default_chunk." + kindResource, kind},
-			{"from_route_only", "true"}, {"enabled", "true"}, {"started", "true"},
-		}}
+		}, more, []attribute{{"enabled", "true"}, {"started", "true"}})
+	}
+	side := func(kind string) []attribute {
+		return []attribute{{"default_chunk." + kindResource, kind}, {"resources_default.place", "pack"}, {"from_route_only", "true"}}
 	}
 	return []queue{
-		execution(cpuQueue, "cpu", 0, 0, l.Cores-l.GPUs),
-		execution(gpuQueue, "gpu", 1, l.GPUs, l.GPUs),
-		// The CPU queue comes first, since a job that names no GPU passes every minimum.
-		{routingQueue, "route", []attribute{{"route_destinations", cpuQueue + "," + gpuQueue}, {"enabled", "true"}, {"started", "true"}}},
+		{cpuQueue, "execution", limits(0, 0, l.Cores-l.GPUs, side("cpu")...)},
+		{gpuQueue, "execution", limits(1, l.GPUs, l.GPUs, side("gpu")...)},
+		// The CPU queue comes first, since a job that names no GPU passes every minimum. The limits
+		// are repeated here, since the qsub of OpenPBS 23 does not report a script that no destination takes.
+		{routingQueue, "route", limits(0, l.GPUs, max(l.Cores-l.GPUs, l.GPUs), attribute{"route_destinations", cpuQueue + "," + gpuQueue})},
 	}
 }
 

@@ -139,7 +139,7 @@ func TestTorqueRequest(t *testing.T) {
 
 func TestCopyOptions(t *testing.T) {
 	job := parseRecords(recorded(t, "qstat-f.txt")).find("5.master")
-	same(t, strings.Join(copyOptions(job, "submit"), " "), "-f -C  -q submit -N waiting -j n -k n -m a -p 0 -P _pbs_project_default "+
+	same(t, strings.Join(copyOptions(job, "submit", ""), " "), "-f -C  -q submit -N waiting -j n -k n -m a -p 0 -P _pbs_project_default "+
 		"-o master:/home/alice/ -e master:/home/alice/ -l place=pack -l select=1:gpu=9:ncpus=1")
 }
 
@@ -243,7 +243,7 @@ func FuzzClientOutput(f *testing.F) {
 			t.Error(err)
 		}
 		for _, r := range all {
-			copyOptions(r, "")
+			copyOptions(r, "", "")
 			submitEnviron(parseVariables(r.values["Variable_List"]), strings.Fields(out))
 		}
 		xmlTexts(out)

@@ -35,8 +35,14 @@ func (s *Scheduler) Resubmit(ctx context.Context) (string, error) {
 	}
 	environ, names := submitEnviron(parseVariables(job.values["Variable_List"]), submitted)
 	environ = append(environ, triesVariable+"="+strconv.Itoa(s.tries), "PBS_CONF_FILE="+cmp.Or(os.Getenv("PBS_CONF_FILE"), "/etc/pbs.conf"))
+	workdir := s.env("PBS_O_WORKDIR")
+	if exists(workdir) {
+		environ = append(environ, "PWD="+workdir)
+	} else {
+		workdir = ""
+	}
 
-	args := append(copyOptions(job, s.env("PBS_O_QUEUE")), "-v", strings.Join(with(names, triesVariable), ","))
+	args := append(copyOptions(job, s.env("PBS_O_QUEUE"), workdir), passVariables(environ, names)...)
 	if s.until.After(time.Now()) {
 		args = append(args, "-a", s.until.Format("200601021504.05"))
 	}
@@ -46,9 +52,7 @@ func (s *Scheduler) Resubmit(ctx context.Context) (string, error) {
 		args = append(args, s.script(conf))
 	}
 	qsub := conf.command("qsub", args...)
-	if qsub.Env = environ; exists(s.env("PBS_O_WORKDIR")) {
-		qsub.Dir, qsub.Env = s.env("PBS_O_WORKDIR"), append(environ, "PWD="+s.env("PBS_O_WORKDIR"))
-	}
+	qsub.Env, qsub.Dir = environ, workdir
 	out, err := qsub.Output(ctx)
 	return strings.TrimSpace(string(out)), err
 }
@@ -56,7 +60,7 @@ func (s *Scheduler) Resubmit(ctx context.Context) (string, error) {
 // copyOptions writes a job's attributes as options. Its Submit_arguments cannot serve, since
 // they have lost their quoting. -f keeps qsub from leaving a process behind in the job, and
 // -C from reading the script's directives, which the attributes include.
-func copyOptions(job record, queue string) []string {
+func copyOptions(job record, queue, workdir string) []string {
 	args := []string{"-f", "-C", "", "-q", cmp.Or(queue, job.values["queue"])}
 	for _, option := range []attribute{
 		{"-N", "Job_Name"}, {"-A", "Account_Name"}, {"-j", "Join_Path"}, {"-k", "Keep_Files"}, {"-m", "Mail_Points"},
@@ -78,7 +82,9 @@ func copyOptions(job record, queue string) []string {
 	for _, stream := range []attribute{{"o", "Output_Path"}, {"e", "Error_Path"}} {
 		path := job.values[stream.value]
 		if strings.HasSuffix(path, "."+stream.name+sequence) { // PBS chose the name, and does so again
-			path = path[:strings.LastIndex(path, "/")+1]
+			if path = path[:strings.LastIndex(path, "/")+1]; workdir != "" && strings.HasSuffix(path, ":"+workdir+"/") {
+				continue
+			}
 		}
 		if path != "" {
 			args = append(args, "-"+stream.name, path)
@@ -129,11 +135,19 @@ func submitEnviron(listed, inJob []string) (environ, names []string) {
 	for _, entry := range inJob {
 		name, _, _ := strings.Cut(entry, "=")
 		ours := name == "TMPDIR" || strings.HasPrefix(name, "PBS_") || strings.HasPrefix(name, "GPULEASE_")
-		if _, passed := proc.Lookup(listed, name); passed && !ours && !strings.ContainsAny(name, "%(") { // qsub -v takes no shell function
+		if _, passed := proc.Lookup(listed, name); passed && !ours {
 			environ, names = append(environ, entry), append(names, name)
 		}
 	}
 	return environ, names
+}
+
+// passVariables prefers -v, which adds nothing to the job, unless that would garble a value.
+func passVariables(environ, names []string) []string {
+	if slices.ContainsFunc(environ, func(entry string) bool { return strings.ContainsAny(entry, "%\"'\\,\n") }) {
+		return []string{"-V", "-v", triesVariable}
+	}
+	return []string{"-v", strings.Join(with(names, triesVariable), ",")}
 }
 
 // xmlTexts returns what stands between the tags of "<a>one</a><a>two</a>".

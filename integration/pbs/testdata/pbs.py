@@ -24,13 +24,26 @@ vnode = Vnode
 size = str
 
 
+class Resources:
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __setitem__(self, name: str, value: str) -> None:
+        calls.append("limit " + name + "=" + value)
+
+
 class Job:
     exec_vnode: str
     run_count: int
+    Resource_List: "Resources"
     Execution_Time: Optional[int] = None
 
     def __init__(self) -> None:
         self.__dict__.update(recorded.get("job") or {})
+        self.Resource_List = Resources(str(self.__dict__.get("Resource_List")))
 
     def in_ms_mom(self) -> bool:
         return bool(recorded["in_ms_mom"])
