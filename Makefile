@@ -11,8 +11,9 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 
 export CGO_CFLAGS = -O2 -Wno-deprecated-declarations
 
-GOBUILD = $(GO) build -trimpath -buildvcs=false \
-	-ldflags '-s -w -X github.com/gpulease/gpulease/internal/install.Version=$(VERSION)'
+# exactsignals and -checklinkname let qwrap pass on ignored and blocked signals; see internal/wrap/signals_exact.go.
+GOBUILD = $(GO) build -trimpath -buildvcs=false -tags exactsignals \
+	-ldflags '-s -w -checklinkname=0 -X github.com/gpulease/gpulease/internal/install.Version=$(VERSION)'
 LIBEXEC = $(BUILD)/libexec/gpulease
 SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' -- ':!*.go' ':!*.md' ':!Makefile')
 

@@ -71,7 +71,7 @@ func TestAConfinedJobCannotOpenAnotherGPU(t *testing.T) {
 				}
 			}
 
-			c.Root().MustSh("findmnt -nt cgroup,cgroup2 -o TARGET | xargs -r umount")
+			c.Root().MustSh("findmnt -nt cgroup,cgroup2 -o TARGET | xargs -r umount --lazy")
 			refused := alice.Qsub(c.Work())
 			c.Reason(refused, "does not run unconfined")
 			equal(t, "unconfined starts", len(c.Starts(refused)), 0)

@@ -58,6 +58,7 @@ func TestAKilledShepherdLeavesTheGPUWithItsProcess(t *testing.T) {
 	// The process has not touched its GPU yet, but it still may.
 	c.AwaitLoad("node1", "gpu=3")
 	contains(t, c.Status("node1").GPUs[0].Reason, "job "+job+".1", "has ended", "process ")
+	c.Write("state/node1/ledger.json", "torn") // the job's directory is gone, but not its receipt
 	c.AwaitEnd(c.Alice().Qsub("-t", "1-8", "-l", "gpu=1", c.Work(), "0.1"))
 
 	cards := cluster.GPUs("node1", 4)

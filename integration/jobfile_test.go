@@ -65,7 +65,7 @@ func TestTheQmasterIsAskedOnlyForAnUnknownJobFile(t *testing.T) {
 	c.Root().Must("qconf", "-mattr", "queue", "prolog", "root@"+spoil, "all.q")
 	job := c.Alice().Qsub("-l", "gpu=1", c.Work(), "0", "\x01\xff<")
 	c.Await("the refusal", func() bool { return strings.Contains(c.Alice().Log(job), "its request cannot be read") })
-	contains(t, c.Alice().Log(job), "neither submit nor admin host")
+	contains(t, c.Alice().Log(job), "qconf -as node1")
 	equal(t, "starts with an unknown request", len(c.Starts(job)), 0)
 
 	c.Root().MustSh("qconf -as node1")

@@ -90,7 +90,7 @@ func TestTheCentreExample(t *testing.T) {
 
 	alice := c.Alice()
 	// The cell's hosts share /tmp and two cores, which Open MPI does not expect.
-	mpi := alice.Qsub("-v", "PATH="+c.Bin("")+":/usr/local/bin:/usr/bin:/bin,OMPI_MCA_hwloc_base_binding_policy=none,OMPI_MCA_rtc=^hwloc",
+	mpi := alice.Qsub("-v", "OMPI_MCA_hwloc_base_binding_policy=none,OMPI_MCA_rtc=^hwloc",
 		c.Write("mpi.sh", read("mpi.sh")))
 	c.AwaitEnd(mpi)
 	for _, host := range c.Hosts {
@@ -132,7 +132,7 @@ func TestOrdinaryJobsStartAsBefore(t *testing.T) {
 			jobs = append(jobs, strings.TrimSpace(alice.MustSh("f() { :; }; export -f f; qsub -terse -N job "+options)))
 		}
 		for _, command := range []string{withLine + " a 'b c' '$USER'", "-noshell " + withLine + " 'b c' '$USER'", "'echo $0; exit 7'"} {
-			out, _ := alice.Sh("qrsh -now n -q all.q " + command + "; echo status $?")
+			out, _ := alice.Sh("qrsh -now n -N job -q all.q " + command + "; echo status $?")
 			seen = append(seen, out)
 		}
 		c.AwaitEnd()

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/integration/cluster"
 	"github.com/gpulease/gpulease/internal/proc"
 	"github.com/gpulease/gpulease/internal/wrap"
 )
@@ -57,9 +56,6 @@ func TestQwrapIsTransparent(t *testing.T) {
 func TestQwrapPassesOnIgnoredAndBlockedSignals(t *testing.T) {
 	t.Parallel()
 	w := newWorkstation(t, 1, "")
-	_, err := cluster.Exec("env", "CGO_ENABLED=0", "go", "build", "-C", cluster.Checkout(), "-trimpath", "-buildvcs=false",
-		"-tags", "exactsignals", "-ldflags", "-s -w -checklinkname=0", "-o", w.Bin("qwrap"), "./qwrap")
-	w.Check(err)
 	const with, show = "env --ignore-signal=QUIT,USR1,PIPE --block-signal=TERM,USR2 ", "grep -E '^Sig(Blk|Ign)' /proc/self/status"
 	want, _ := w.finish(w.start(with + show))
 	contains(t, want, "4800\n")

@@ -96,7 +96,7 @@ func TestTheLabExample(t *testing.T) {
 	contains(t, login.Must("gpulease", "env", second, "--shell", "csh"), "setenv CUDA_VISIBLE_DEVICES 1;")
 	contains(t, login.Must("gpulease", "status"), "0 of 2 GPUs free", "g0_jobname", "alice")
 
-	cpu := alice.Qsub("-b", "y", "echo nice $(nice) sees [$CUDA_VISIBLE_DEVICES] $NVIDIA_VISIBLE_DEVICES")
+	cpu := alice.Qsub("-N", "cpu", "-b", "y", "echo nice $(nice) sees [$CUDA_VISIBLE_DEVICES] $NVIDIA_VISIBLE_DEVICES")
 	c.AwaitEnd(cpu)
 	equal(t, "a CPU job", alice.Log(cpu), "nice 19 sees [] none\n")
 
@@ -129,7 +129,7 @@ func TestLoginShellsFindTheirJob(t *testing.T) {
 	if _, err := c.Root().Run("tcsh", "-c", "true"); err != nil {
 		t.Log("tcsh is missing, so profile.csh is not tried")
 	} else {
-		equal(t, "what tcsh saw", c.Alice().Must("qrsh", "-now", "n", "-l", "gpu=1",
+		equal(t, "what tcsh saw", c.Alice().Must("qrsh", "-now", "n", "-N", "csh", "-l", "gpu=1",
 			"env -i /usr/bin/tcsh -fc 'source "+c.Share("profile.csh")+"; printenv CUDA_VISIBLE_DEVICES'"), "1\n")
 	}
 	c.Signal("end")

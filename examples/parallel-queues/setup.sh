@@ -27,7 +27,8 @@ environment() {
 # queue NAME TIME ENVIRONMENT
 queue() {
 	qconf -sq | sed -e "s/^qname .*/qname $1/" -e "s/^hostlist .*/hostlist $hosts/" -e "s/^slots .*/slots 4/" \
-		-e "s/^h_rt .*/h_rt $2/" -e "s/^pe_list .*/pe_list $3/" -e "s/^load_thresholds .*/load_thresholds NONE/" >"$file"
+		-e "s/^h_rt .*/h_rt $2/" -e "s/^pe_list .*/pe_list $3/" -e "s/^load_thresholds .*/load_thresholds NONE/" \
+		-e "s|^shell .*|shell /bin/sh|" -e "s/^shell_start_mode .*/shell_start_mode unix_behavior/" >"$file"
 	qconf -Aq "$file"
 }
 

@@ -107,7 +107,7 @@ func StartCell(t testing.TB, o Options) *Cell {
 // describe logs what helps to understand a failure.
 func (c *Cell) describe() {
 	out, _ := c.Root().Sh(`qstat -f -u '*' -explain E | tail -n 40; qstat -j '*' | grep 'error reason' | tail; gpulease status --cluster
-		grep -h '|[WEC]|' "$SGE_ROOT"/../spool/{execd/*,qmaster}/messages | tail`)
+		grep -h '|[WEC]|' "$SGE_ROOT"/../spool/{execd/*,qmaster}/messages | grep -v 'main|master' | tail -n 5`)
 	c.T.Log(out)
 }
 
@@ -235,7 +235,8 @@ func (c *Cell) AssertClean() {
 	}
 	for _, host := range c.Hosts {
 		c.Await("the leases of "+host+" to go", func() bool {
-			return len(c.Ledger(host).Leases) == 0 &&
+			receipts, _ := filepath.Glob(c.Spool(host, "gpulease-lease-*"))
+			return len(c.Ledger(host).Leases)+len(receipts) == 0 &&
 				!slices.ContainsFunc(c.Status(host).GPUs, func(g status.GPU) bool { return g.State == gpu.Leased })
 		})
 	}

@@ -109,7 +109,9 @@ func (in *Installation) Path(parts ...string) string {
 func (in *Installation) Write(name, content string) string {
 	in.T.Helper()
 	path := in.Path(name)
-	in.Check(files.MakeDir(filepath.Dir(path)))
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		in.Check(files.MakeDir(filepath.Dir(path)))
+	}
 	in.Check(os.WriteFile(path+".new", []byte(content), 0o755))
 	in.Check(os.Chmod(path+".new", 0o755))
 	in.Check(os.Rename(path+".new", path))

@@ -29,7 +29,9 @@ func TestMain(m *testing.M) {
 	h := openHost(dir)
 	job := h.job(2, 2)
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGUSR1) // tells the tracer to start counting
-	if _, err := h.Acquire(context.Background(), job); err != nil || h.Release(context.Background(), job.Job, job.Run) != nil {
+	_, acquired := h.Acquire(context.Background(), job)
+	// Release saves the same way, but first reads all of /proc, which is slow under a tracer.
+	if _, revoked := h.Revoke(context.Background(), job.Job, true); acquired != nil || revoked != nil {
 		unix.Exit(1)
 	}
 	unix.Exit(0)

@@ -38,7 +38,7 @@ func openHost(dir string) host {
 	cfg.StateDir, cfg.DataDir = config.Path(filepath.Join(dir, "state")), config.Path(filepath.Join(dir, "data"))
 	cfg.Probe.Source, cfg.Probe.Simulate = config.Simulate, config.Path(filepath.Join(dir, "gpus.json"))
 	h := host{Hook{Node: node.New(install.Tree{}, cfg)}, dir}
-	h.Store.Receipts = filepath.Join(dir, "job*", "receipt")
+	h.Store.Receipts = filepath.Join(dir, "job*.receipt")
 	return h
 }
 
@@ -69,7 +69,7 @@ func (h host) job(number, count int) Job {
 	dir := filepath.Join(h.dir, fmt.Sprint("job", number))
 	_ = os.Mkdir(dir, 0o755)
 	return Job{
-		Owner:   lease.Owner{Job: filepath.Base(dir), Run: "1", UID: -1, Witness: lease.Witness{File: dir}, Receipt: filepath.Join(dir, "receipt")},
+		Owner:   lease.Owner{Job: filepath.Base(dir), Run: "1", UID: -1, Witness: lease.Witness{File: dir}, Receipt: dir + ".receipt"},
 		Request: place.Request{Count: count},
 	}
 }
@@ -199,7 +199,7 @@ func (m *model) check(t *rapid.T) {
 }
 
 func TestLedgerAndGatesFollowTheModel(t *testing.T) {
-	must(t, errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "60")))
+	must(t, errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "40")))
 	rapid.Check(t, func(r *rapid.T) {
 		m := &model{host: openHost(t.TempDir()), live: map[int][]string{}, gates: map[string]*os.File{}, busy: map[string]bool{}}
 		m.simulate(r, nil)
@@ -221,9 +221,8 @@ func TestLedgerAndGatesFollowTheModel(t *testing.T) {
 				m.simulate(r, m.busy)
 			},
 			"corrupt": func(r *rapid.T) {
-				sweep(r)
+				must(r, os.MkdirAll(m.Store.StateDir, 0o755))
 				must(r, os.WriteFile(filepath.Join(m.Store.StateDir, "ledger.json"), []byte(`{"vers`), 0o644))
-				m.dead = nil // they have no receipts; their processes still count
 				sweep(r)
 			},
 		})

@@ -48,7 +48,7 @@ func (s Store) Read() (Ledger, error) {
 	return ledger, err
 }
 
-// readLedger also returns the bytes read, which are nil if there is no file.
+// readLedger also returns the bytes read, which are nil if there is no file from this boot.
 func readLedger(path string) (Ledger, []byte, error) {
 	empty := Ledger{Version: formatVersion, Boot: proc.BootID(), Leases: []Lease{}}
 	data, err := files.Read(path, sizeLimit)
@@ -65,7 +65,7 @@ func readLedger(path string) (Ledger, []byte, error) {
 		return empty, data, fmt.Errorf("%s %w", path, err)
 	}
 	if ledger.Boot != empty.Boot {
-		return empty, data, nil // no job outlives a reboot
+		return empty, nil, nil // no job outlives a reboot
 	}
 	return ledger, data, nil
 }
@@ -156,10 +156,12 @@ func (s Store) rebuild(damage error) ([]Lease, error) {
 	leases := []Lease{}
 	for _, path := range paths {
 		receipt, _, err := readLedger(path)
-		if err != nil {
-			return nil, fmt.Errorf("the ledger cannot be rebuilt until this job ends: %w", err)
+		if info, statErr := os.Stat(path); err != nil && (statErr != nil || info.ModTime().After(proc.BootTime())) {
+			return nil, fmt.Errorf("the ledger cannot be rebuilt, since %w; remove that file once its job has ended", err)
 		}
-		leases = append(leases, receipt.Leases...)
+		if leases = append(leases, receipt.Leases...); len(receipt.Leases) == 0 {
+			removeReceipt(path) // from before a reboot, perhaps torn by the power cut
+		}
 	}
 	if damage != nil {
 		aside := s.ledgerFile() + ".corrupt"
@@ -185,6 +187,10 @@ func (l Lease) WriteReceipt() error {
 // RemoveReceipt deletes the copy, unless a later run of the job has put its own there.
 func (l Lease) RemoveReceipt() {
 	if receipt, _, _ := readLedger(l.Receipt); len(receipt.Leases) == 1 && receipt.Leases[0].Key() == l.Key() {
-		_ = files.AsOwner(filepath.Dir(l.Receipt), func() error { return os.Remove(l.Receipt) })
+		removeReceipt(l.Receipt)
 	}
+}
+
+func removeReceipt(path string) {
+	_ = files.AsOwner(filepath.Dir(path), func() error { return os.Remove(path) })
 }

@@ -64,6 +64,9 @@ func (n *Node) Look(ctx context.Context, depth probe.Depth) (View, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, err := n.Store.Gates().Settle(); err != nil {
+		return nil, err
+	}
 	ledger, err := n.Store.Read()
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/files"
 )
@@ -171,4 +172,13 @@ func Cwd(pid int) (string, error) { return os.Readlink(file(pid, "cwd")) }
 func BootID() string {
 	data, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(data))
+}
+
+// BootTime is when the machine started.
+func BootTime() time.Time {
+	var info syscall.Sysinfo_t
+	if syscall.Sysinfo(&info) != nil {
+		return time.Time{}
+	}
+	return time.Now().Add(-time.Duration(info.Uptime) * time.Second)
 }

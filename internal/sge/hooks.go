@@ -165,13 +165,13 @@ func (j *jobHook) read(ctx context.Context) (hook.Job, error) {
 	if err != nil {
 		return hook.Job{}, fmt.Errorf("its request cannot be read: %w", err)
 	}
-	job, err := b.job(j.Hook, j.spool, func() (charge, error) {
+	job, err := b.job(j.Hook, j.spool, j.run(), func() (charge, error) {
 		return currentDefault(ctx, j.spool.execd(), j.line, j.Config.Resource, j.client)
 	})
 	if err == nil && job.Request.Count > 0 {
 		err = j.broken
 	}
-	job.Run, job.Witness, job.Trail = j.run(), lease.Witness{Process: j.shepherd.ID}, trail(j.spool.dir, j.shepherd.ID)
+	job.Witness, job.Trail = lease.Witness{Process: j.shepherd.ID}, trail(j.spool.dir, j.shepherd.ID)
 	return job, err
 }
 
@@ -195,13 +195,13 @@ func (j *jobHook) ownerUID(ctx context.Context) (int, error) {
 	return b.uid, err
 }
 
-// job describes a booking to the flows. The caller adds the run and its witness.
-func (b booking) job(h hook.Hook, s spool, byDefault func() (charge, error)) (hook.Job, error) {
+// job describes a booking to the flows. The caller adds the witness.
+func (b booking) job(h hook.Hook, s spool, run string, byDefault func() (charge, error)) (hook.Job, error) {
 	request, err := b.request(h.Config, byDefault)
 	return hook.Job{
 		Owner: lease.Owner{
 			Job: s.id(), Name: b.name, User: b.owner, UID: b.uid, Submitted: b.submitted,
-			Receipt: filepath.Join(s.dir, receiptFile),
+			Run: run, Receipt: receipt(s.execd(), s.id(), run),
 		},
 		Request: request,
 		Alias:   "SGE_GPU",

@@ -143,8 +143,8 @@ func parseDetail(data []byte, s spool, resource, host string) (booking, error) {
 	if err := decodeXML(data, &doc); err != nil {
 		return booking{}, err
 	}
-	if len(doc.Jobs.Items) != 1 || doc.Jobs.Items[0].Number != s.job { // qstat ends with 0 for an unknown job
-		return booking{}, fmt.Errorf("qstat does not know job %d", s.job)
+	if len(doc.Jobs.Items) != 1 || doc.Jobs.Items[0].Number != s.job { // qstat ends with 0 for an unknown job, and for a host that may not ask
+		return booking{}, fmt.Errorf("qstat does not show job %d; is this host a submit or an admin host? (qconf -as %s)", s.job, host)
 	}
 	job := doc.Jobs.Items[0]
 	b := booking{name: job.Name, owner: job.Owner, uid: job.UID, submitted: epoch(job.Submitted)}

@@ -65,7 +65,7 @@ func openHook(execd string) (h hook.Hook, source []byte, err error) {
 		}
 	}
 	h.Node = node.New(tree, cfg)
-	h.Store.Receipts = receipts(execd)
+	h.Store.Receipts = receipt(execd, "*", "*")
 	return h, source, err
 }
 

@@ -108,13 +108,13 @@ func (s *share) obtain(ctx context.Context, h hook.Hook, broken error) error {
 		s.lease = l // the prolog's
 		return nil
 	}
-	job, err := b.job(h, s.spool, func() (charge, error) {
+	job, err := b.job(h, s.spool, s.run, func() (charge, error) {
 		return currentDefault(ctx, s.execd(), s.line, h.Config.Resource, client)
 	})
 	if err != nil || job.Request.Count > 0 && broken != nil {
 		return cmp.Or(err, broken)
 	}
-	job.Run, job.Witness = s.run, lease.Witness{File: s.dir}
+	job.Witness = lease.Witness{File: s.dir}
 	l, err := h.Acquire(ctx, job)
 	if err == nil {
 		s.lease = &l

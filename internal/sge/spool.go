@@ -15,9 +15,8 @@ import (
 )
 
 const (
-	activeJobs  = "active_jobs"
-	receiptFile = "gpulease.json"
-	spoolLimit  = 16 << 20
+	activeJobs = "active_jobs"
+	spoolLimit = 16 << 20
 )
 
 // spool is a job's directory on an execution host: EXECD/active_jobs/JOB.TASK.
@@ -58,7 +57,11 @@ func isShepherd(p proc.Process) bool { return strings.HasPrefix(p.Name, "sge_she
 func (s spool) id() string    { return filepath.Base(s.dir) }
 func (s spool) execd() string { return filepath.Dir(filepath.Dir(s.dir)) }
 
-func receipts(execd string) string { return filepath.Join(execd, activeJobs, "*", receiptFile) }
+// receipt is where a lease's copy lies, or the glob for all of them. It is outside the job's
+// directory, which the execd removes even when the job has left processes behind.
+func receipt(execd, job, run string) string {
+	return filepath.Join(execd, "gpulease-lease-"+job+"-"+run+".json")
+}
 
 // trail reads the extra group that the shepherd in dir gives its processes. A newline in
 // a job's argument can add a line to "config", but then the shepherd too takes the last one.

@@ -1,0 +1,176 @@
+package integration
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gpulease/gpulease/integration/cluster"
+	"github.com/gpulease/gpulease/internal/status"
+)
+
+func middle(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// standIn prepares a spool directory for jobs 1 to count, each a copy of a real job that asked
+// for one GPU. It returns a shell that the hooks take for a shepherd, and the real job.
+func standIn(c *cluster.Cell, count int) (shepherd, job string) {
+	job = c.Alice().Qsub("-l", "gpu=1", c.Work(), "until", "end")
+	c.Started(job)
+	record := []byte(c.Read("cell/spool/execd/node1/jobs/00/0000/0001.1"))
+	for n := 1; n <= count; n++ {
+		const numberOffset = 27
+		binary.BigEndian.PutUint32(record[numberOffset:], uint32(n))
+		c.Write(fmt.Sprintf("execd/jobs/00/0000/%04d.1", n), string(record))
+		for _, name := range []string{"config", "environment", "error"} {
+			c.Write(fmt.Sprintf("execd/active_jobs/%d.1/%s", n, name), c.Read("cell/spool/execd/node1/active_jobs/1.1", name))
+		}
+	}
+	c.Root().Must("cp", "/bin/bash", c.Path("sge_shepherd"))
+	return c.Path("sge_shepherd"), job
+}
+
+// BenchmarkPrologDelay times whole hooks, launcher included, in turn with what they are compared to.
+// GPUPROLOG may name a checkout of the sge-gpuprolog scripts.
+func BenchmarkPrologDelay(b *testing.B) {
+	c := cluster.StartCell(b, cluster.Options{GPUs: 4})
+	shepherd, job := standIn(c, 1)
+	launch := "/usr/bin/env -i " + c.Libexec("launch")
+	commands := [][2]string{{"empty", "/bin/true"}, {"prolog", launch + " prolog"}, {"epilog", launch + " epilog"}, {"qstat", "qstat -xml -j " + job}}
+	if peer := os.Getenv("GPUPROLOG"); peer != "" {
+		c.Write("cell/bin/nvidia-smi", "#!/bin/sh\nfor n in 0 1 2 3; do echo \"GPU $n: T10 (UUID: GPU-$n)\"; done\n")
+		for _, hook := range []string{"prolog", "epilog"} {
+			script, err := os.ReadFile(peer + "/" + hook + ".sh")
+			c.Check(err)
+			commands = append(commands, [2]string{"script-" + hook, c.Write(hook+".sh", strings.ReplaceAll(string(script), "/tmp/", c.Dir+"/"))})
+		}
+	}
+	loop := fmt.Sprintf("cd %s; export JOB_ID=%s SGE_JOB_SPOOL_DIR=$PWD; for round in {1..201}; do : >environment\n", c.Path("execd/active_jobs/1.1"), job)
+	for _, command := range commands {
+		loop += fmt.Sprintf(`start=${EPOCHREALTIME/.}; %s >/dev/null 2>&1; echo %s $((${EPOCHREALTIME/.} - start))`+"\n", command[1], command[0])
+	}
+	times := map[string][]float64{}
+	for line := range strings.Lines(c.On("node1").Must(shepherd, "-ec", loop+"done")) {
+		name, micros, _ := strings.Cut(strings.TrimSpace(line), " ")
+		n, err := strconv.ParseFloat(micros, 64)
+		c.Check(err)
+		times[name] = append(times[name], n/1000)
+	}
+	added := func(name string) float64 { return middle(times[name]) - middle(times["empty"]) }
+	for _, command := range commands[1:] {
+		b.ReportMetric(added(command[0]), command[0]+"-ms")
+	}
+	b.ReportMetric(added("prolog")/added("qstat"), "prolog/qstat")
+	if times["script-prolog"] != nil {
+		b.ReportMetric(added("prolog")/added("script-prolog"), "prolog/script")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkConcurrentPrologs starts 8 and 64 prologs at once on 16 GPUs. Linear growth gives a ratio of 1.
+func BenchmarkConcurrentPrologs(b *testing.B) {
+	c := cluster.StartCell(b, cluster.Options{GPUs: 17}) // the real job holds one
+	shepherd, _ := standIn(c, 65)
+	each := map[int][]float64{}
+	for range 9 {
+		for _, count := range []int{8, 64} {
+			out := c.On("node1").MustSh(fmt.Sprintf(`cd %[1]s; mkfifo -m 600 ../done; exec 3<>../done; rm ../done
+				start=${EPOCHREALTIME/.}
+				for n in {2..%[2]d}; do (cd $n.1; exec env -i %[3]s -c '/usr/bin/env -i %[4]s prolog 2>/dev/null; echo $? >&3; read -r <&4') 4<>%[5]s & done
+				for n in {2..%[2]d}; do read -r -u 3 status; echo $status; done
+				echo $((${EPOCHREALTIME/.} - start)); kill $(jobs -p); wait`,
+				c.Path("execd/active_jobs"), count+1, shepherd, c.Libexec("launch"), idleFifo(c)))
+			fields := strings.Fields(out)
+			if winners := strings.Count(" "+strings.Join(fields[:count], "  ")+" ", " 0 "); winners != min(count, 16) {
+				b.Fatalf("%d of %d prologs won: %s", winners, count, out)
+			}
+			micros, _ := strconv.ParseFloat(fields[count], 64)
+			each[count] = append(each[count], micros/1000/float64(count))
+			c.Await("the sweep", func() bool { return len(c.Ledger("node1").Leases) == 1 })
+		}
+	}
+	b.ReportMetric(middle(each[8]), "ms/prolog-of-8")
+	b.ReportMetric(middle(each[64]), "ms/prolog-of-64")
+	b.ReportMetric(middle(each[64])/middle(each[8]), "growth/linear")
+	b.ReportMetric(0, "ns/op")
+}
+
+// idleFifo is a pipe on which a stand-in shepherd waits at no cost.
+func idleFifo(c *cluster.Cell) string {
+	c.Root().MustSh("[[ -p " + c.Path("idle") + " ]] || mkfifo " + c.Path("idle"))
+	return c.Path("idle")
+}
+
+// BenchmarkSensor measures answers and memory over 10,000 requests, then the processor time
+// of two minutes with a request every 40 s.
+func BenchmarkSensor(b *testing.B) {
+	in := cluster.Install(b, 8, "")
+	sensor := cluster.StartSensor(in)
+	var answers []float64
+	var warm float64
+	for n := range 12_000 {
+		if n == 2000 {
+			warm = sensor.ResidentMiB()
+		}
+		start := time.Now()
+		sensor.Ask()
+		answers = append(answers, time.Since(start).Seconds()*1000)
+	}
+	b.ReportMetric(middle(answers), "answer-ms")
+	b.ReportMetric(slices.Sorted(slices.Values(answers))[len(answers)*99/100], "answer-p99-ms")
+	b.ReportMetric(sensor.ResidentMiB(), "resident-MiB")
+	b.ReportMetric(sensor.ResidentMiB()/warm, "memory-after/before")
+
+	ticks := func() (sum float64) { // its own and its children's, in hundredths of a second
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", sensor.PID))
+		in.Check(err)
+		for _, field := range strings.Fields(string(stat))[13:17] {
+			n, _ := strconv.ParseFloat(field, 64)
+			sum += n
+		}
+		return sum
+	}
+	before, start := ticks(), time.Now()
+	for range 3 {
+		time.Sleep(40 * time.Second)
+		sensor.Ask()
+	}
+	b.ReportMetric((ticks()-before)/time.Since(start).Seconds(), "%-of-a-core")
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkFortyFourExecds checks and times set-up, doctor and the cluster view on real execds.
+func BenchmarkFortyFourExecds(b *testing.B) {
+	c := cluster.StartCell(b, cluster.Options{Hosts: 44, Bare: true})
+	total := 0
+	for i, host := range c.Hosts {
+		c.SetGPUs(host, cluster.GPUs(host, 1+i%4))
+		total += 1 + i%4
+	}
+	timed := func(unit string, args ...string) string {
+		start := time.Now()
+		out := c.Root().Must("gpulease", args...)
+		b.ReportMetric(time.Since(start).Seconds(), unit)
+		return out
+	}
+	contains(b, timed("setup-s", "setup", "sge", "--queue", "all.q", "--apply"), fmt.Sprint(total, " GPUs can be had"))
+	contains(b, timed("doctor-s", "doctor"), fmt.Sprintf("on 44 hosts the sensor reports and the capacity is right: %d GPUs", total))
+	job := c.Alice().Qsub("-t", fmt.Sprint("1-", total+1), "-l", "gpu=1", c.Work(), "until", "end")
+	c.Await("every GPU to show its job", func() bool {
+		var view status.Cluster
+		c.Check(json.Unmarshal([]byte(timed("view-s", "status", "--cluster", "--json")), &view))
+		held := 0
+		for _, host := range view.Hosts {
+			held += len(slices.DeleteFunc(host.GPUs, func(g status.Brief) bool { return !strings.HasPrefix(g.Job, job+".") }))
+		}
+		return len(view.Hosts) == 44 && held == total && len(view.Waiting) == 1
+	})
+	c.Signal("end")
+	c.AssertClean()
+	b.ReportMetric(0, "ns/op")
+}
