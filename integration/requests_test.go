@@ -113,17 +113,15 @@ func TestLoginShellsFindTheirJob(t *testing.T) {
 	t.Parallel()
 	cluster.NeedRoot(t)
 	c := cluster.StartCell(t, cluster.Options{GPUs: 2})
-	c.Write(c.Alice().Home()+"/.bash_profile", ". "+c.Share("profile.sh")+"\n")
+	c.Write(c.Alice().Home()+"/.bash_profile", ". "+c.Share("profile.sh")+"\necho \"sees=[${CUDA_VISIBLE_DEVICES-unset}]\" >>"+c.Path("out/logins")+"\nexit\n")
 	other := c.Alice().Qsub("-l", "gpu=1", c.Work(), "until", "end")
 	c.Started(other)
-	const ask = `echo "sees=[${CUDA_VISIBLE_DEVICES-unset}]" >>../../../out/logins; exit`
-	for _, command := range []string{"qrsh -now n -l gpu=1", "qlogin -now n -l gpu=1", "qrsh -now n"} {
-		lines := strings.Count(c.Read("out/logins"), "\n")
-		// The terminal stays open until the shell has answered.
-		c.Alice().MustSh(fmt.Sprintf(`{ echo '%s'; until [[ $(cat %s 2>/dev/null | wc -l) -gt %d ]]; do sleep 0.2; done; } | script -qec '%s' /dev/null || true`,
-			ask, c.Path("out/logins"), lines, command))
+	for i, command := range []string{"qrsh -now n -l gpu=1", "qlogin -now n -l gpu=1", "qrsh -now n"} {
+		// The input stays open until the shell has answered.
+		c.Alice().MustSh(fmt.Sprintf(`for try in {1..600}; do [[ $(cat %s 2>/dev/null | wc -l) -gt %d ]] || sleep 0.2; done | %s || true`,
+			c.Path("out/logins"), i, command))
 	}
-	c.Alice().On("node1").Must("bash", "-lc", ask)
+	c.Alice().On("node1").Must("bash", "-lc", "true")
 	equal(t, "what the logins saw", c.Read("out/logins"), "sees=[1]\nsees=[1]\nsees=[]\nsees=[unset]\n")
 
 	if _, err := c.Root().Run("tcsh", "-c", "true"); err != nil {

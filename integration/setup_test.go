@@ -27,7 +27,7 @@ func TestSetupChainsRepeatsAndUndoes(t *testing.T) {
 	sensor := c.Write("site-sensor", "#!/bin/sh\nwhile read -r line && [ \"$line\" != quit ]; do printf 'begin\\n%s:site:5\\nend\\n' $HOST; done\n")
 	root, alice := c.Root(), c.Alice()
 	root.MustSh(fmt.Sprintf(`qconf -sconf global | sed 's|^load_sensor.*|load_sensor %[3]s|; s|^epilog.*|epilog %[1]s epilog $job_id|' >global; qconf -Mconf global
-		echo 'mailer /bin/false' >node2; qconf -Aconf node2
+		(qconf -sconf node2; echo 'mailer /bin/false') >node2; qconf -Mconf node2
 		qconf -mattr queue prolog '%[1]s prolog $job_id' all.q; qconf -mattr queue prolog 'sgeadmin@%[1]s special $job_id' all.q@node2
 		qconf -mattr queue starter_method %[2]s all.q@node1; qconf -mattr exechost complex_values h_vmem=8G node1`, hook, starter, sensor))
 	before := root.MustSh(configuration)
