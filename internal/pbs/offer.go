@@ -149,8 +149,10 @@ const safeRunCount = 10
 func (a attempts) forgiven() int { return min(max(a.runCount-1, 0), safeRunCount) }
 
 // repeated reports that telling the truth has not kept the job away, as when it needs two
-// large cards and only one is free.
-func (a attempts) repeated() bool { return a.runVersion-a.runCount >= 2 || a.runCount > safeRunCount }
+// large cards and only one is free. A server without run_version cannot tell.
+func (a attempts) repeated() bool {
+	return a.runVersion == 0 || a.runVersion-a.runCount >= 2 || a.runCount > safeRunCount
+}
 
 // afterRefusal is the offer that sends a refused job elsewhere. With shutOut it is too small
 // for that job whatever the truth, until the next round.
