@@ -96,9 +96,6 @@ func (r replay) gpulease(args ...string) string {
 
 // withHook has set-up hand the hook file to the server.
 func withHook(t *testing.T) replay {
-	if _, err := exec.LookPath("python3"); err != nil {
-		t.Skip("python3 is not installed")
-	}
 	r := newReplay(t)
 	contains(t, r.gpulease("setup", "pbs", "--apply"), "Done.")
 	return r
@@ -130,7 +127,10 @@ func (r replay) send(e event) (o outcome, log string) {
 	}
 	data, err := json.Marshal(e)
 	must(r.t, err)
-	python, _ := exec.LookPath("python3")
+	python, err := exec.LookPath("python3")
+	if err != nil {
+		r.t.Skip("python3 is not installed")
+	}
 	stdout, log, _, _ := r.run(data, python, "-B", r.path("recorded/pbs.py"), r.path("hook.py"))
 	if err := json.Unmarshal([]byte(stdout), &o); err != nil {
 		r.t.Fatalf("%v: %s%s", err, stdout, log)
