@@ -256,3 +256,16 @@ func TestAJobWithoutGPUsNeedsNoProbeAndNoLedger(t *testing.T) {
 		t.Errorf("got %v, %v", l.Variables(), err)
 	}
 }
+
+func TestAModeThatCannotBeSetLeaksNoGPU(t *testing.T) {
+	h := openHost(t.TempDir())
+	h.simulate(t, nil)
+	h.Config.Job.ExclusiveMode = true // which a simulation refuses
+	if _, err := h.Acquire(t.Context(), h.job(1, 1)); err == nil {
+		t.Error("the job starts in another mode than the site asked for")
+	}
+	must(t, h.Release(t.Context(), "job1", "1"))
+	if ledger, err := h.Store.Read(); err != nil || len(ledger.Leases) > 0 {
+		t.Errorf("got %+v, %v", ledger, err)
+	}
+}

@@ -79,29 +79,31 @@ func killLeftovers(l lease.Lease, d gpu.Device) {
 
 // tidy undoes what was done to the host for a lease, and reports whether all is undone.
 func (h Hook) tidy(ctx context.Context, l *lease.Lease, devices []gpu.Device) bool {
-	for i, held := range l.GPUs {
-		// A lost card cannot be set, and the reset that brings it back restores the mode.
-		if !slices.ContainsFunc(devices, func(d gpu.Device) bool { return d.ID() == held.ID && d.Lost == "" }) {
-			l.GPUs[i].Restore = ""
-		}
+	err := h.restoreModes(ctx, l)
+	// A mode that cannot be set keeps the lease only while it is seen to be wrong. It never was
+	// changed where NVML cannot run, and the reset that brings a lost card back restores it.
+	if !slices.ContainsFunc(devices, func(d gpu.Device) bool { return l.Holds(d.ID()) && d.ComputeMode == gpu.ModeExclusive }) {
+		err = nil
 	}
-	err := errors.Join(h.restoreModes(ctx, l), removeCgroups(l))
+	err = errors.Join(err, removeCgroups(l))
 	if err != nil && !errors.Is(err, confine.ErrBusy) {
 		syslog.Warn(fmt.Sprintf("job %s of %s: the lease is kept: %v", l.Job, l.User, err))
 	}
 	return err == nil
 }
 
-func (h Hook) restoreModes(ctx context.Context, l *lease.Lease) error {
+func (h Hook) restoreModes(ctx context.Context, l *lease.Lease) (failures error) {
 	for i, held := range l.GPUs {
-		if held.Restore != "" {
-			if err := h.Prober.SetComputeMode(ctx, held.ID, held.Restore); err != nil {
-				return fmt.Errorf("the compute mode of GPU %s cannot be restored: %w", held.Label, err)
-			}
+		if held.Restore == "" {
+			continue
+		}
+		if err := h.Prober.SetComputeMode(ctx, held.ID, held.Restore); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("the compute mode of GPU %s cannot be restored: %w", held.Label, err))
+		} else {
 			l.GPUs[i].Restore = ""
 		}
 	}
-	return nil
+	return failures
 }
 
 func removeCgroups(l *lease.Lease) error {

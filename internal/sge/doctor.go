@@ -24,11 +24,8 @@ func (c Client) Doctor(ctx context.Context, cfg config.Config) (f doctor.Finding
 	}
 	n := complexNames(cfg.Resource)
 	if len(at.queues) == 0 {
-		report := f.Warn // a site may use qwrap alone
-		if at.complexes.find(n.gpu) != nil {
-			report = f.Fault
-		}
-		report("hooks", "no queue runs gpulease's prolog, so jobs get GPUs only through qwrap", "gpulease setup sge --queue QUEUE --apply")
+		f.Fault("hooks", "no queue runs gpulease's prolog, so jobs get GPUs only through qwrap",
+			"unless that is meant: gpulease setup sge --queue QUEUE --apply")
 		return f
 	}
 	var queueNames []string
