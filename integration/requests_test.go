@@ -118,7 +118,7 @@ func TestLoginShellsFindTheirJob(t *testing.T) {
 	c.Started(other)
 	for i, command := range []string{"qrsh -now n -l gpu=1", "qlogin -now n -l gpu=1", "qrsh -now n"} {
 		// The input stays open until the shell has answered.
-		c.Alice().MustSh(fmt.Sprintf(`for try in {1..600}; do [[ $(cat %s 2>/dev/null | wc -l) -gt %d ]] || sleep 0.2; done | %s || true`,
+		c.Alice().MustSh(fmt.Sprintf(`for try in {1..600}; do [[ $(cat %s 2>/dev/null | wc -l) -le %d ]] || break; sleep 0.2; done | %s || true`,
 			c.Path("out/logins"), i, command))
 	}
 	c.Alice().On("node1").Must("bash", "-lc", "true")
