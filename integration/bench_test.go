@@ -39,6 +39,7 @@ func standIn(c *cluster.Cell, count int) (shepherd, job string) {
 // GPUPROLOG may name a checkout of the sge-gpuprolog scripts.
 func BenchmarkPrologDelay(b *testing.B) {
 	c := cluster.StartCell(b, cluster.Options{GPUs: 4})
+	c.Root().Must("mount", "-t", "tmpfs", "-o", "mode=755", "state", c.Path("state/node1")) // as /run is
 	shepherd, job := standIn(c, 1)
 	launch := "/usr/bin/env -i " + c.Libexec("launch")
 	commands := [][2]string{{"empty", "/bin/true"}, {"prolog", launch + " prolog"}, {"epilog", launch + " epilog"}, {"qstat", "qstat -xml -j " + job}}
@@ -72,13 +73,14 @@ func BenchmarkPrologDelay(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// BenchmarkConcurrentPrologs starts 8 and 64 prologs at once on 16 GPUs. Linear growth gives a ratio of 1.
+// BenchmarkConcurrentPrologs starts 16, 32 and 64 prologs at once on 16 GPUs. All beyond 16 are
+// refused, which costs a qalter. So growth is linear if the last 32 cost no more each than the 16 before.
 func BenchmarkConcurrentPrologs(b *testing.B) {
 	c := cluster.StartCell(b, cluster.Options{GPUs: 17}) // the real job holds one
 	shepherd, _ := standIn(c, 65)
-	each := map[int][]float64{}
-	for range 9 {
-		for _, count := range []int{8, 64} {
+	total := map[int][]float64{}
+	for range 7 {
+		for _, count := range []int{16, 32, 64} {
 			out := c.On("node1").MustSh(fmt.Sprintf(`cd %[1]s; mkfifo -m 600 ../done; exec 3<>../done; rm ../done
 				start=${EPOCHREALTIME/.}
 				for n in {2..%[2]d}; do (cd $n.1; exec env -i %[3]s -c '/usr/bin/env -i %[4]s prolog 2>/dev/null; echo $? >&3; read -r <&4') 4<>%[5]s & done
@@ -90,13 +92,14 @@ func BenchmarkConcurrentPrologs(b *testing.B) {
 				b.Fatalf("%d of %d prologs won: %s", winners, count, out)
 			}
 			micros, _ := strconv.ParseFloat(fields[count], 64)
-			each[count] = append(each[count], micros/1000/float64(count))
+			total[count] = append(total[count], micros/1000)
 			c.Await("the sweep", func() bool { return len(c.Ledger("node1").Leases) == 1 })
 		}
 	}
-	b.ReportMetric(middle(each[8]), "ms/prolog-of-8")
-	b.ReportMetric(middle(each[64]), "ms/prolog-of-64")
-	b.ReportMetric(middle(each[64])/middle(each[8]), "growth/linear")
+	for count, times := range total {
+		b.ReportMetric(middle(times), fmt.Sprint("ms-for-", count))
+	}
+	b.ReportMetric((middle(total[64])-middle(total[32]))/32/((middle(total[32])-middle(total[16]))/16), "growth/linear")
 	b.ReportMetric(0, "ns/op")
 }
 

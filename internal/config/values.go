@@ -16,7 +16,9 @@ type Name string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (n *Name) UnmarshalText(text []byte) error {
-	if !regexp.MustCompile(`^[A-Za-z][\w-]{0,39}$`).Match(text) {
+	// Every hook passes here, and compiling a pattern would take longer than reading the file.
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	if len(text) == 0 || len(text) > 40 || !strings.Contains(letters, string(text[:1])) || strings.Trim(string(text), letters+"0123456789_-") != "" {
 		return fmt.Errorf(`%q is no resource name; write up to 40 letters, digits, "_" or "-", such as "gpu"`, text)
 	}
 	*n = Name(text)

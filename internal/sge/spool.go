@@ -41,13 +41,17 @@ func parseSpool(dir string) (spool, error) {
 // findShepherd returns the hook's shepherd, which is its parent or its launcher's,
 // and the directory that the shepherd works in.
 func findShepherd() (proc.Process, spool, error) {
-	line := proc.Ancestors(os.Getppid())
-	for _, p := range line[:min(3, len(line))] {
+	for pid, depth := os.Getppid(), 0; depth < 3; depth++ {
+		p, err := proc.Stat(pid)
+		if err != nil {
+			break
+		}
 		// The launcher works in the job's own directory, whose name the submitter chooses.
-		if dir, err := proc.Cwd(p.PID); err == nil && isShepherd(p) {
+		if dir, err := proc.Cwd(pid); err == nil && isShepherd(p) {
 			s, err := parseSpool(dir)
 			return p, s, err
 		}
+		pid = p.Parent
 	}
 	return proc.Process{}, spool{}, errors.New("no sge_shepherd started this hook as root; see gpulease setup sge")
 }
