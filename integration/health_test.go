@@ -64,6 +64,11 @@ func TestTheSitesCheckQuarantines(t *testing.T) {
 	verdict := func(index int, code string) { c.Write(fmt.Sprint("verdict.GPU-node1-", index), code) }
 	alice, node := c.Alice(), c.On("node1")
 
+	// A test that dies of a job's own limits condemns nothing.
+	verdict(0, `[ "$(ulimit -v)" = unlimited ] || exit 1`)
+	c.AwaitEnd(alice.Qsub("-l", "gpu=1,h_vmem=200M", c.Work()))
+	c.AwaitState("node1", 0, gpu.Free)
+
 	verdict(0, "exit 255")
 	verdict(1, "exit 25")
 	job := alice.Qsub("-l", "gpu=1", c.Work(), "until", "end")

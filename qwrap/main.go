@@ -28,8 +28,8 @@ func main() {
 
 func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) error {
 	w := wrap.Wrapper{Environ: environ, Log: stderr, Schedulers: []wrap.Scheduler{
-		&pbs.Scheduler{Environ: environ},
 		sge.Wrap{Environ: environ},
+		&pbs.Scheduler{Environ: environ},
 	}}
 	if len(args) > 0 && args[0] == wrap.KeeperFlag {
 		return w.Keep(ctx, args[1:])

@@ -3,7 +3,10 @@ package health
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/lease"
@@ -38,13 +41,24 @@ func Check(ctx context.Context, cfg config.Health, devices []lease.Assignment, e
 				Path: string(cfg.Check), Args: []string{"0"}, Dir: "/", Timeout: cfg.Timeout.Duration,
 				Env: append(append([]string{"PATH=" + run.SystemPath}, environ...), device.Variables()...),
 			}.Output(ctx)
-			if err != nil {
+			if err != nil && underLimits() {
+				results[i] = Result{Verdict: Untested, Detail: err.Error() + ", within the job's resource limits"}
+			} else if err != nil {
 				results[i] = Result{Verdict: judge(err), Detail: err.Error()}
 			}
 		})
 	}
 	all.Wait()
 	return results
+}
+
+// underLimits reports a job's limits that could not be lifted, as happens to root in a container.
+// A test may die of those in any way, and a job must not be able to condemn sound GPUs.
+func underLimits() bool {
+	return slices.ContainsFunc([]int{unix.RLIMIT_AS, unix.RLIMIT_DATA, unix.RLIMIT_CPU, unix.RLIMIT_FSIZE}, func(kind int) bool {
+		var limit unix.Rlimit
+		return unix.Getrlimit(kind, &limit) == nil && limit.Cur != unix.RLIM_INFINITY
+	})
 }
 
 // judge tells a test that found errors from one that could not run or finish.

@@ -39,6 +39,40 @@ func Open() (*Node, error) {
 	return New(tree, cfg), nil
 }
 
+// Lenient is a node that can stand a broken configuration file.
+type Lenient struct {
+	*Node
+	// Broken is the file's error. The node then has the last good configuration, or else the
+	// default, so that a typo stops neither jobs without GPUs nor releases.
+	Broken error
+	// Good is the content in force, for the caller to keep. It is nil if none is known.
+	Good *string
+}
+
+// OpenLenient is Open for hooks. lastGood returns what the caller kept, or nil.
+func OpenLenient(lastGood func() *string) (Lenient, error) {
+	tree, err := install.Find()
+	if err != nil {
+		return Lenient{}, err
+	}
+	parse := func(source string) (config.Config, error) {
+		return config.Parse([]byte(source), tree.Config(), install.Host())
+	}
+	source, broken := config.Read(tree.Config())
+	if broken == nil {
+		var cfg config.Config
+		if cfg, broken = parse(string(source)); broken == nil {
+			return Lenient{Node: New(tree, cfg), Good: new(string(source))}, nil
+		}
+	}
+	if good := lastGood(); good != nil {
+		if cfg, err := parse(*good); err == nil {
+			return Lenient{Node: New(tree, cfg), Broken: broken, Good: good}, nil
+		}
+	}
+	return Lenient{Node: New(tree, config.Default()), Broken: broken}, nil
+}
+
 // New describes this host with a configuration that is already read.
 func New(tree install.Tree, cfg config.Config) *Node {
 	return &Node{

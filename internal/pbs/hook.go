@@ -5,12 +5,9 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/install"
@@ -163,10 +160,6 @@ func (m *mom) admit(ctx context.Context, e event) (job hook.Job, l lease.Lease, 
 		return job, l, err
 	}
 	job, unfit := m.job(e)
-	if m.Config.Health.Check != "" && underLimits() {
-		m.Config.Health.Check = "" // a test that dies of the job's limits would condemn a sound GPU
-		syslog.Warn(fmt.Sprintf("job %s of %s: its GPUs cannot be tested under its limits", e["id"], e["euser"]))
-	}
 	ledger, _ := m.Store.Read() // Acquire rebuilds a corrupt one
 	switch found := ledger.Find(e["id"], e.run()); {
 	case found == nil && unfit != nil:
@@ -183,12 +176,4 @@ func (m *mom) admit(ctx context.Context, e event) (job hook.Job, l lease.Lease, 
 	}
 	lowerPriority(l, p.PID)
 	return job, l, m.Admit(ctx, l, p.PID, trailOf(p))
-}
-
-// underLimits reports limits that the hook could not lift, as happens to root in a container.
-func underLimits() bool {
-	return slices.ContainsFunc([]int{unix.RLIMIT_AS, unix.RLIMIT_CPU, unix.RLIMIT_FSIZE}, func(kind int) bool {
-		var limit unix.Rlimit
-		return unix.Getrlimit(kind, &limit) == nil && limit.Cur != unix.RLIM_INFINITY
-	})
 }

@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/install"
@@ -91,35 +90,23 @@ func (h home) readNotes() notes {
 type mom struct {
 	hook.Hook
 	home
-	conf   Conf   // empty under TORQUE
-	vnode  string // the natural one
-	names  resources
-	source string // of the configuration
-	// broken is the configuration's fault. The last good one, or the default, then serves
-	// for jobs without GPUs and for releases.
+	conf  Conf   // empty under TORQUE
+	vnode string // the natural one
+	names resources
+	// good and broken are those of node.Lenient.
+	good   *string
 	broken error
 }
 
 func openMoM(conf Conf, h home) (*mom, error) {
-	tree, err := install.Find()
+	n, err := node.OpenLenient(func() *string { return h.readNotes().Config })
 	if err != nil {
 		return nil, err
 	}
-	m := &mom{home: h, conf: conf, vnode: cmp.Or(conf.NodeName, install.Host())}
-	var cfg config.Config
-	source, err := config.Read(tree.Config())
-	if err == nil {
-		cfg, err = config.Parse(source, tree.Config(), install.Host())
+	m := &mom{
+		Hook: hook.Hook{Node: n.Node}, home: h, conf: conf, vnode: cmp.Or(conf.NodeName, install.Host()),
+		names: resources(n.Config.Resource), good: n.Good, broken: n.Broken,
 	}
-	if m.source, m.broken = string(source), err; err != nil {
-		cfg = config.Default()
-		if good := h.readNotes().Config; good != nil {
-			if old, err := config.Parse([]byte(*good), tree.Config(), install.Host()); err == nil {
-				cfg = old
-			}
-		}
-	}
-	m.Node, m.names = node.New(tree, cfg), resources(cfg.Resource)
 	m.Store.Receipts = h.own("*.lease")
 	if err := files.MakeDir(h.own("")); err != nil {
 		syslog.Warn(fmt.Sprintf("no GPU can be leased: %v", err))
@@ -149,17 +136,6 @@ func lowerPriority(l lease.Lease, pid int) {
 	// The system call returns 20 minus the nice value.
 	if raw, err := syscall.Getpriority(syscall.PRIO_PROCESS, pid); err == nil && l.Assignment.Nice > max(20-raw, 0) {
 		_ = syscall.Setpriority(syscall.PRIO_PROCESS, pid, l.Assignment.Nice)
-	}
-}
-
-// pruneReceipts removes those that were written before the last reboot.
-func (m *mom) pruneReceipts() {
-	paths, _ := filepath.Glob(m.Store.Receipts)
-	for _, path := range paths {
-		var receipt lease.Ledger
-		if json.Unmarshal([]byte(readText(path)), &receipt) == nil && receipt.Boot != proc.BootID() {
-			_ = os.Remove(path)
-		}
 	}
 }
 

@@ -123,16 +123,13 @@ func (m *mom) settings(o offer) []setting { return o.settings(m.names, m.vnode, 
 // round sweeps the host, and returns what it can offer.
 func (m *mom) round(ctx context.Context) offer {
 	_, view, err := m.Sweep(ctx)
-	m.pruneReceipts()
 	n, problem := m.readNotes(), ""
 	if err := cmp.Or(m.broken, err); err != nil {
 		if problem = err.Error(); problem != n.Problem {
 			syslog.Warn("this host offers no GPU: " + problem)
 		}
 	}
-	if n.Time, n.Problem = time.Now(), problem; m.broken == nil {
-		n.Config = &m.source
-	}
+	n.Time, n.Problem, n.Config = time.Now(), problem, m.good
 	if data, err := json.Marshal(n); err == nil {
 		_ = files.Replace(m.own("notes.json"), data)
 	}

@@ -21,14 +21,14 @@ func offer(c node.Counts) int {
 }
 
 // loadValues is one report. Every value is always there: the scheduler would take a missing
-// one for the host's full capacity. problem, if any, says why nothing is on offer.
+// one for the host's full capacity.
 //
 // A host has one model at a time to match a request against, so a mixed host names
 // each in turn, by the report's number.
-func loadValues(n names, view node.View, problem error, number int, now time.Time) settings {
-	counts, best, digest := view.Count(), view.Best(), status.New("", view, nil).Digest()
-	if problem != nil {
-		counts, best, digest = node.Counts{Total: counts.Total}, node.Best{}, status.ProblemDigest(problem.Error())
+func loadValues(g glance, number int, now time.Time) settings {
+	n, counts, best, digest := complexNames(g.resource), g.view.Count(), g.view.Best(), g.digest
+	if g.problem != nil {
+		counts, best, digest = node.Counts{Total: counts.Total}, node.Best{}, status.ProblemDigest(g.problem.Error())
 	}
 	model := "unknown"
 	if len(best.Models) > 0 {

@@ -1,14 +1,15 @@
 package sge
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"os"
 	"path/filepath"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/hook"
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/node"
 )
 
@@ -38,35 +39,29 @@ func (s *sensor) note(change func(*notes)) {
 	n := readNotes(s.execd)
 	before, _ := json.Marshal(n)
 	change(&n)
-	if after, err := json.Marshal(n); err == nil && string(after) != string(before) {
+	if after, err := json.Marshal(n); err == nil && string(after) != string(before) && isExecdSpool(s.execd) {
 		_ = files.AsOwner(s.execd, func() error { return files.Replace(notesFile(s.execd), after) })
 	}
 }
 
-// openHook reads the configuration. Beside the error for a broken one it returns a hook on
-// the last good one, if there is any, so that a typo stops neither CPU jobs nor releases.
-func openHook(execd string) (h hook.Hook, source []byte, err error) {
-	tree, err := install.Find()
-	if err != nil {
-		return h, nil, err
+// openHook returns a hook on this host. Beside the error for a broken configuration it returns
+// one on the last good configuration, if any is known: without that, not even the resource's name is.
+func openHook(execd string) (h hook.Hook, good *string, err error) {
+	n, err := node.OpenLenient(func() *string { return readNotes(execd).Config })
+	if err != nil || n.Good == nil {
+		return h, nil, cmp.Or(err, n.Broken)
 	}
-	var cfg config.Config
-	if source, err = config.Read(tree.Config()); err == nil {
-		cfg, err = config.Parse(source, tree.Config(), install.Host())
+	if h.Node = n.Node; isExecdSpool(execd) {
+		h.Store.Receipts = receipt(execd, "*", "*")
 	}
-	if err != nil {
-		good := readNotes(execd).Config
-		if good == nil {
-			return h, nil, err
-		}
-		var stale error
-		if cfg, stale = config.Parse([]byte(*good), notesFile(execd), install.Host()); stale != nil {
-			return h, nil, err
-		}
-	}
-	h.Node = node.New(tree, cfg)
-	h.Store.Receipts = receipt(execd, "*", "*")
-	return h, source, err
+	return h, n.Good, n.Broken
+}
+
+// isExecdSpool is false for a sensor that someone started by hand, elsewhere.
+// That must leave no notes, and must not rebuild a ledger from no receipts.
+func isExecdSpool(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, activeJobs))
+	return err == nil
 }
 
 // currentDefault returns the complex's default. The qmaster is asked only when the sensor

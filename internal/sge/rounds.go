@@ -16,6 +16,7 @@ import (
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/syslog"
 )
 
@@ -43,12 +44,29 @@ func (r *reading) unusable(now time.Time) error {
 	return r.problem
 }
 
-func (r *reading) current() (node.View, error) {
+// glance is what one report says.
+type glance struct {
+	resource config.Name
+	view     node.View
+	digest   string
+	problem  error // why nothing is on offer
+}
+
+func (r *reading) failed(problem error) glance {
+	return glance{resource: r.resource, view: r.view, problem: problem}
+}
+
+// current judges the probe against the ledger and gates of this moment.
+func (r *reading) current() glance {
 	ledger, err := r.hook.Store.Read()
 	if err != nil {
-		return nil, err
+		return r.failed(err)
 	}
-	return r.hook.Survey(r.cards, &ledger)
+	view, err := r.hook.Survey(r.cards, &ledger)
+	if err != nil {
+		return r.failed(err)
+	}
+	return glance{resource: r.resource, view: view, digest: status.Describe(r.hook.Node, view).Digest()}
 }
 
 // rounds sweeps at the configured interval, and soon after each request.
@@ -76,13 +94,11 @@ func (s *sensor) rounds(ctx context.Context) {
 // round reads the configuration anew and sweeps. It returns the time until the next.
 func (s *sensor) round(ctx context.Context) time.Duration {
 	defer survive("a round")
-	h, source, broken := openHook(s.execd)
+	h, good, broken := openHook(s.execd)
 	cfg := config.Default()
 	if h.Node != nil {
 		cfg = h.Config
-	}
-	if broken == nil {
-		s.note(func(n *notes) { n.Config = new(string(source)) })
+		s.note(func(n *notes) { n.Config = good })
 	}
 	s.latest.CompareAndSwap(nil, &reading{resource: cfg.Resource, problem: errStarting})
 	last := s.latest.Load()

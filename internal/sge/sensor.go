@@ -16,7 +16,6 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/install"
-	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/run"
 	"github.com/gpulease/gpulease/internal/syslog"
 )
@@ -55,8 +54,7 @@ func Sensor(ctx context.Context, in io.Reader, out *os.File) error {
 	host := cmp.Or(os.Getenv("HOST"), install.Host())
 	requests := bufio.NewScanner(in)
 	for number := 0; requests.Scan() && strings.TrimSpace(requests.Text()) != "quit"; number++ {
-		resource, view, problem := s.look()
-		report := formatReport(host, loadValues(complexNames(resource), view, problem, number, time.Now()))
+		report := formatReport(host, loadValues(s.look(), number, time.Now()))
 		if _, err := out.WriteString(report); err != nil {
 			return err
 		}
@@ -82,42 +80,32 @@ func guardOutput(out *os.File) (io.Closer, error) {
 	return alive, guard.Run()
 }
 
-// look judges the latest probe against the ledger of this moment.
-// Even those few files could hang, so it has a deadline, and none starts behind a stuck one.
-func (s *sensor) look() (config.Name, node.View, error) {
-	deadline := time.After(answerTimeout)
+// look reads a few small files. Even those could hang, so it has a deadline,
+// and none starts behind a stuck one.
+func (s *sensor) look() glance {
 	select {
 	case <-s.first:
-	case <-deadline:
-	}
-	r := s.latest.Load()
-	if r == nil {
-		return config.Default().Resource, nil, errStarting
-	}
-	if problem := r.unusable(time.Now()); problem != nil {
-		return r.resource, r.view, problem
-	}
-	stuck := errors.New("state_dir or data_dir does not answer")
-	if !s.looking.CompareAndSwap(false, true) {
-		return r.resource, r.view, stuck
-	}
-	view, problem, done := r.view, stuck, make(chan struct{})
-	go func() {
-		defer close(done)
-		defer s.looking.Store(false)
-		defer survive("a report")
-		if current, err := r.current(); err == nil {
-			view, problem = current, nil
-		} else {
-			problem = err
-		}
-	}()
-	select {
-	case <-done:
-		return r.resource, view, problem
 	case <-time.After(answerTimeout):
-		return r.resource, r.view, stuck
 	}
+	r := cmp.Or(s.latest.Load(), &reading{resource: config.Default().Resource, problem: errStarting})
+	if problem := r.unusable(time.Now()); problem != nil {
+		return r.failed(problem)
+	}
+	if s.looking.CompareAndSwap(false, true) {
+		done := make(chan glance, 1)
+		go func() {
+			g := r.failed(errors.New("the sensor has failed; see syslog"))
+			defer func() { s.looking.Store(false); done <- g }()
+			defer survive("a report")
+			g = r.current()
+		}()
+		select {
+		case g := <-done:
+			return g
+		case <-time.After(answerTimeout):
+		}
+	}
+	return r.failed(errors.New("state_dir or data_dir does not answer"))
 }
 
 // survive, when deferred, keeps a bug in one part from ending the sensor.
