@@ -67,8 +67,10 @@ func (l Lease) Owns(p proc.Process) bool {
 	if err != nil || uid != l.UID {
 		return false
 	}
-	if key, found := proc.Lookup(proc.Environ(p.PID), KeyVariable); found {
-		return key == l.Key()
+	if !p.Blocked { // or reading its memory could block too, at every sweep
+		if key, found := proc.Lookup(proc.Environ(p.PID), KeyVariable); found {
+			return key == l.Key()
+		}
 	}
 	return slices.Contains(l.Trail.Sessions, p.Session) ||
 		slices.ContainsFunc(groups, func(g int) bool { return slices.Contains(l.Trail.Groups, g) })

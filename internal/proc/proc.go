@@ -15,7 +15,10 @@ import (
 	"github.com/gpulease/gpulease/internal/files"
 )
 
-const environLimit = 8 << 20
+const (
+	environLimit  = 8 << 20
+	memoryTimeout = time.Second
+)
 
 // ID names one process for as long as the machine is up: a pid alone is used again.
 type ID struct {
@@ -30,6 +33,7 @@ type Process struct {
 	Parent  int
 	Session int
 	Zombie  bool
+	Blocked bool // in a wait that no signal ends
 }
 
 func file(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
@@ -55,6 +59,7 @@ func parseStat(line string) (Process, error) {
 	}
 	// A main thread that has ended shows as Z while the other threads run on.
 	p := Process{Name: line[open+1 : end], Zombie: fields[0] == "Z" && fields[17] == "1" || fields[0] == "X"}
+	p.Blocked = fields[0] == "D"
 	var errs [4]error
 	p.PID, errs[0] = strconv.Atoi(line[:open-1])
 	p.Parent, errs[1] = strconv.Atoi(fields[1])
@@ -147,8 +152,19 @@ func Environ(pid int) []string { return words(pid, "environ") }
 // Arguments returns a process's command line, or nil if it cannot be read.
 func Arguments(pid int) []string { return words(pid, "cmdline") }
 
+// words has a deadline, since the kernel reads these from the process's own memory,
+// which a hung driver or file system can keep locked.
 func words(pid int, name string) []string {
-	data, _ := files.Read(file(pid, name), environLimit)
+	read := make(chan []byte, 1)
+	go func() {
+		data, _ := files.Read(file(pid, name), environLimit)
+		read <- data
+	}()
+	var data []byte
+	select {
+	case data = <-read:
+	case <-time.After(memoryTimeout):
+	}
 	if len(data) == 0 {
 		return nil
 	}

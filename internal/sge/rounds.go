@@ -33,6 +33,7 @@ type reading struct {
 	hook     hook.Hook
 	cards    []gpu.Device
 	view     node.View // the last that could be had, also beside a problem
+	report   status.Report
 	problem  error
 	expires  time.Time
 }
@@ -56,6 +57,14 @@ func (r *reading) failed(problem error) glance {
 	return glance{resource: r.resource, view: r.view, problem: problem}
 }
 
+// holder answers from the round, since naming a user may take a directory service seconds.
+func (r *reading) holder(id string) status.Holder {
+	if i := slices.IndexFunc(r.report.GPUs, func(g status.GPU) bool { return g.UUID == id && g.PID != 0 }); i >= 0 {
+		return r.report.GPUs[i].Holder
+	}
+	return status.Holder{}
+}
+
 // current judges the probe against the ledger and gates of this moment.
 func (r *reading) current() glance {
 	ledger, err := r.hook.Store.Read()
@@ -66,7 +75,7 @@ func (r *reading) current() glance {
 	if err != nil {
 		return r.failed(err)
 	}
-	return glance{resource: r.resource, view: view, digest: status.Describe(r.hook.Node, view).Digest()}
+	return glance{resource: r.resource, view: view, digest: status.New("", view, r.holder).Digest()}
 }
 
 // rounds sweeps at the configured interval, and soon after each request.
@@ -108,6 +117,7 @@ func (s *sensor) round(ctx context.Context) time.Duration {
 		before, _ := h.Store.Read()
 		cards, view, err := h.Sweep(ctx)
 		if err == nil {
+			r.report = status.Describe(h.Node, view)
 			r.view, r.cards = view, withoutOwners(cards, func(id string) bool {
 				return before.Holder(id) != nil || slices.ContainsFunc(view, func(g node.GPU) bool { return g.ID() == id && g.State == gpu.Leased })
 			})
