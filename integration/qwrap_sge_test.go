@@ -22,8 +22,6 @@ func startLab(t *testing.T, gpus int) lab {
 	t.Helper()
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{GPUs: gpus, Bare: true})
-	// Jobs find it in /usr/local/bin, which the cell lays etc/bin over.
-	c.Check(os.Symlink(c.Bin("qwrap"), c.Path("cell/etc/bin/qwrap")))
 	return lab{c, c.Alice(), c.Root().As("bob"), c.Write("named", fmt.Sprintf(`#!/bin/sh
 umask 0
 echo "$GPULEASE_GPUS $(qstat -j $JOB_ID | sed -n 's/^job_name: *//p')" >>%s

@@ -160,6 +160,6 @@ func (h Holder) Ended() bool {
 
 // Stopped reports whether the holder is suspended, as by Ctrl-Z.
 func (h Holder) Stopped() bool {
-	status, _ := os.ReadFile("/proc/" + strconv.Itoa(h.PID) + "/status")
-	return strings.Contains(string(status), "\nState:\tT")
+	p, _ := proc.Stat(h.PID)
+	return p.Stopped
 }

@@ -33,6 +33,7 @@ type Process struct {
 	Parent  int
 	Session int
 	Zombie  bool
+	Stopped bool
 	Blocked bool // in a wait that no signal ends
 }
 
@@ -59,7 +60,7 @@ func parseStat(line string) (Process, error) {
 	}
 	// A main thread that has ended shows as Z while the other threads run on.
 	p := Process{Name: line[open+1 : end], Zombie: fields[0] == "Z" && fields[17] == "1" || fields[0] == "X"}
-	p.Blocked = fields[0] == "D"
+	p.Blocked, p.Stopped = fields[0] == "D", fields[0] == "T"
 	var errs [4]error
 	p.PID, errs[0] = strconv.Atoi(line[:open-1])
 	p.Parent, errs[1] = strconv.Atoi(fields[1])
