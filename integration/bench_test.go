@@ -73,14 +73,14 @@ func BenchmarkPrologDelay(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// BenchmarkConcurrentPrologs starts 16, 32 and 64 prologs at once on 16 GPUs. All beyond 16 are
-// refused, which costs a qalter. So growth is linear if the last 32 cost no more each than the 16 before.
+// BenchmarkConcurrentPrologs starts up to 128 prologs at once on 16 GPUs. All beyond 16 are refused,
+// which also costs a qalter. Growth is linear if the last 64 cost no more each than the 48 before.
 func BenchmarkConcurrentPrologs(b *testing.B) {
 	c := cluster.StartCell(b, cluster.Options{GPUs: 17}) // the real job holds one
-	shepherd, _ := standIn(c, 65)
+	shepherd, _ := standIn(c, 129)
 	total := map[int][]float64{}
 	for range 7 {
-		for _, count := range []int{16, 32, 64} {
+		for _, count := range []int{16, 64, 128} {
 			out := c.On("node1").MustSh(fmt.Sprintf(`cd %[1]s; mkfifo -m 600 ../done; exec 3<>../done; rm ../done
 				start=${EPOCHREALTIME/.}
 				for n in {2..%[2]d}; do (cd $n.1; exec env -i %[3]s -c '/usr/bin/env -i %[4]s prolog 2>/dev/null; echo $? >&3; read -r <&4') 4<>%[5]s & done
@@ -99,7 +99,7 @@ func BenchmarkConcurrentPrologs(b *testing.B) {
 	for count, times := range total {
 		b.ReportMetric(middle(times), fmt.Sprint("ms-for-", count))
 	}
-	b.ReportMetric((middle(total[64])-middle(total[32]))/32/((middle(total[32])-middle(total[16]))/16), "growth/linear")
+	b.ReportMetric((middle(total[128])-middle(total[64]))/64/((middle(total[64])-middle(total[16]))/48), "growth/linear")
 	b.ReportMetric(0, "ns/op")
 }
 

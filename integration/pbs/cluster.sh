@@ -80,7 +80,7 @@ init() {
 	echo "PATH=\$PATH:$PBS_EXEC/bin" >/etc/profile.d/pbs.sh
 	hostname master
 	ip link set lo up
-	ip link add br0 type bridge
+	ip link add br0 address 02:00:00:00:00:01 type bridge # or it changes as ports are added
 	ip addr add 10.78.0.254/24 dev br0
 	ip link set br0 up
 
