@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -127,20 +126,22 @@ func (s Store) Locked(ctx context.Context, do func() error) error {
 		flock.SetFlag(os.O_CREATE|os.O_RDWR|syscall.O_NOFOLLOW), flock.SetPermissions(0o600))
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
-	// The pause grows, so that a crowd of waiters leaves the processor to the holder.
-	for pause := time.Millisecond; ; pause = min(2*pause, 32*time.Millisecond) {
-		locked, err := lock.TryLock()
+	// Waiters sleep in the kernel. If they polled, a crowd of them would slow the holder down.
+	taken := make(chan error)
+	go func() {
+		select {
+		case taken <- lock.Lock():
+		case <-ctx.Done(): // nobody waits for it any more
+			_ = lock.Close()
+		}
+	}()
+	select {
+	case err := <-taken:
 		if err != nil {
 			return fmt.Errorf("lock the ledger: %w", err)
 		}
-		if locked {
-			break
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("another process keeps %s locked; find it with fuser: %w", lock.Path(), ctx.Err())
-		case <-time.After(rand.N(pause)):
-		}
+	case <-ctx.Done():
+		return fmt.Errorf("another process keeps %s locked; find it with fuser: %w", lock.Path(), ctx.Err())
 	}
 	defer lock.Close()
 	return do()
