@@ -122,3 +122,28 @@ func TestDoctorAndTheClusterView(t *testing.T) {
 	contains(t, out, "chmod go-w "+c.Libexec("prolog"), "other.q has no hooks", "capacity is 8, but it has 2 GPUs", "qconf -as node2",
 		"epilog of all.q@node1 is not gpulease's", "prolog of all.q@node2 does not start with", "node2: it does not run the load sensor")
 }
+
+// The manual's steps are run as they stand there, so that they stay true.
+func TestTheStepsByHand(t *testing.T) {
+	t.Parallel()
+	c := cluster.StartCell(t, cluster.Options{GPUs: 4, Bare: true})
+	page, err := os.ReadFile(cluster.Checkout() + "/docs/grid-engine.md")
+	c.Check(err)
+	_, steps, _ := strings.Cut(strings.ReplaceAll(string(page), "/usr/local", c.Prefix), "## The same by hand")
+	steps, _, _ = strings.Cut(steps, "\n## ")
+	var complexes, commands string
+	for line := range strings.Lines(steps) {
+		if strings.HasPrefix(line, "       gpu") {
+			complexes += strings.TrimLeft(line, " ")
+		} else if strings.HasPrefix(line, "       ") {
+			commands += line
+		}
+	}
+	c.Root().MustSh(fmt.Sprintf(`(qconf -sc; cat %s) >c; qconf -Mc c
+		%s qconf -mattr exechost complex_values gpu=4 node1
+		echo load_sensor %s >node1; qconf -Aconf node1; qconf -sconf global >global; qconf -Mconf global`,
+		c.Write("complexes", complexes), commands, c.Libexec("loadsensor")))
+	c.AwaitLoad("node1", "gpu=4")
+	expectCounts(t, c, map[string]int{"-l gpu=2": 2})
+	contains(t, c.Setup(), "Nothing to change")
+}

@@ -141,12 +141,17 @@ func TestSoakCatchesBrokenLocking(t *testing.T) {
 	s := startSoak(t)
 	overlay := map[string]map[string]string{"Replace": {}}
 	for file, edits := range map[string][]string{
-		"store.go": {"lock.TryLock()", "true, error(nil)", "after, err := json.Marshal", "time.Sleep(time.Second / 4); after, err := json.Marshal"},
+		"store.go": {"lock.Lock()", "error(nil)", "after, err := json.Marshal", "time.Sleep(time.Second / 4); after, err := json.Marshal"},
 		"gate.go":  {"for _, name := range names {", "for _, name := range names[:0] {"},
 	} {
 		path := filepath.Join(cluster.Checkout(), "internal/lease", file)
 		source, err := os.ReadFile(path)
 		s.Check(err)
+		for i := 0; i < len(edits); i += 2 {
+			if !strings.Contains(string(source), edits[i]) {
+				t.Fatalf("%s no longer has %q; break its locking in another way", file, edits[i])
+			}
+		}
 		overlay["Replace"][path] = s.Write("broken/"+file, strings.NewReplacer(edits...).Replace(string(source)))
 	}
 	data, err := json.Marshal(overlay)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/gpulease/gpulease/internal/text"
 )
@@ -12,7 +13,7 @@ import (
 // Step is one change.
 type Step struct {
 	What    string // in words
-	Command string // the same by hand, where one command does it
+	Command string // the same by hand
 	Do      func(ctx context.Context) error
 }
 
@@ -28,8 +29,8 @@ func (r *Runner) Run(ctx context.Context, steps ...Step) error {
 	for _, step := range steps {
 		r.count++
 		fmt.Fprintf(r.Out, "%3d. %s\n", r.count, text.Plain(step.What))
-		if step.Command != "" {
-			fmt.Fprintf(r.Out, "       %s\n", text.Plain(step.Command))
+		for line := range strings.Lines(step.Command) {
+			fmt.Fprintf(r.Out, "       %s\n", text.Plain(strings.TrimSuffix(line, "\n")))
 		}
 		if r.Apply {
 			if err := step.Do(ctx); err != nil {

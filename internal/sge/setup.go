@@ -66,7 +66,7 @@ func (s Setup) Install(ctx context.Context) error {
 
 	var steps []plan.Step
 	if len(changed) > 0 {
-		steps = append(steps, s.complexStep("define the complexes: "+strings.Join(changed, "; "), wanted))
+		steps = append(steps, s.complexStep("define the complexes", changed, wanted))
 	}
 	// A load value with no capacity beside it would let any number of jobs start.
 	mapped := resource[columnType] == "RSMAP"
@@ -153,8 +153,8 @@ func compatibleTypes(have, want string) bool {
 		slices.Contains(words, have) && slices.Contains(words, want)
 }
 
-func (s Setup) complexStep(what string, wanted complexes) plan.Step {
-	return plan.Step{What: what, Command: "qconf -mc", Do: func(ctx context.Context) error {
+func (s Setup) complexStep(what string, lines []string, wanted complexes) plan.Step {
+	return plan.Step{What: what, Command: strings.Join(append([]string{"qconf -mc"}, lines...), "\n  "), Do: func(ctx context.Context) error {
 		return s.Client.load(ctx, "-Mc", "complexes", wanted.String())
 	}}
 }

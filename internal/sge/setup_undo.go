@@ -177,7 +177,7 @@ func (s Setup) restoreComplexSteps(at site, n names, o original) (steps []plan.S
 		}
 	}
 	if len(changed) > 0 {
-		steps = append(steps, s.complexStep("remove or restore the complexes "+strings.Join(changed, ", "), wanted))
+		steps = append(steps, s.complexStep("remove or restore the complexes "+strings.Join(changed, ", "), nil, wanted))
 	}
 	path := s.originalFile()
 	return append(steps, plan.Step{What: "remove " + path, Do: func(context.Context) error {
