@@ -47,9 +47,9 @@ func FindClient(environ []string, dirs ...string) (Client, error) {
 // Path is where a command is.
 func (c Client) Path(name string) string { return filepath.Join(c.dir, name) }
 
-// Run runs a command and returns its standard output.
+// Run runs a command and returns its standard output. It does so in "/", since a hook starts in the job's directory.
 func (c Client) Run(ctx context.Context, name string, args ...string) ([]byte, error) {
-	out, err := run.Command{Path: c.Path(name), Args: args, Env: c.environ, Timeout: clientTimeout}.Output(ctx)
+	out, err := run.Command{Path: c.Path(name), Args: args, Env: c.environ, Dir: "/", Timeout: clientTimeout}.Output(ctx)
 	if exit, ok := errors.AsType[*run.ExitError](err); ok && exit.Stderr == "" {
 		exit.Stderr = string(out) // some refusals go to standard output
 	}

@@ -49,6 +49,13 @@ func TestHookLinesSurviveTheQueueSetting(t *testing.T) {
 	}
 }
 
+func TestWhatSetupSavedOpensWhole(t *testing.T) {
+	want := original{1, map[string]string{"gpu": "gpu g INT <= YES YES 0 0", "gpu_free": ""}, map[string]string{"node1": "2", "node2": ""}}
+	if got, err := readOriginal("testdata/original-v1.json"); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestExitStatus(t *testing.T) {
 	for site, want := range map[int]int{99: 99, 100: 100, 1: statusSite, 2: statusSite, -1: statusSite} {
 		if got := exitStatus(siteError{&run.ExitError{Status: site}}, statusOK); got != want {
