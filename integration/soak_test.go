@@ -128,9 +128,9 @@ func (s *soak) judge() {
 			s.T.Errorf("job %s finished %d times", job, finished[job])
 		}
 	}
-	for _, match := range regexp.MustCompile(`marked QERROR as a result of job (\d+)`).FindAllStringSubmatch(s.Read("cell/spool/qmaster/messages"), -1) {
+	for _, match := range regexp.MustCompile(`QERROR(?: as result of job (\d+))?`).FindAllStringSubmatch(s.Read("cell/spool/qmaster/messages"), -1) {
 		if s.count["queue errors by the scheduler's verdict"]++; !s.excused[match[1]] {
-			s.T.Errorf("job %s put a queue into error", match[1])
+			s.T.Errorf("job %q put a queue into error", match[1])
 		}
 	}
 }
