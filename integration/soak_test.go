@@ -93,7 +93,13 @@ func TestSoak(t *testing.T) {
 			s.reopen()
 		}
 	}
-	s.Await("the jobs to end", func() bool { s.reopen(); return s.Root().Must("qstat", "-u", "*") == "" })
+	inTransit := map[string]time.Time{}
+	s.Await("the jobs to end", func() bool {
+		s.reopen()
+		listing := s.Root().Must("qstat", "-u", "*")
+		s.rescue(listing, inTransit)
+		return listing == ""
+	})
 	s.Signal("stop")
 	s.background.Wait()
 	s.AssertClean()
@@ -109,6 +115,25 @@ func TestSoak(t *testing.T) {
 // reopen clears the errors that killed shepherds and launchers cause. judge checks that there were no others.
 func (s *soak) reopen() {
 	_, _ = s.Root().Sh(`qselect -qs E >/dev/null 2>&1 && qmod -cq '*'`)
+}
+
+// rescue requeues the jobs that never reached their host: one that is sent to a dead execd
+// stays in transit for ever if the qmaster restarts before it has sent it again.
+func (s *soak) rescue(listing string, since map[string]time.Time) {
+	for line := range strings.Lines(listing) {
+		f := strings.Fields(line)
+		if len(f) < 8 || f[4] != "t" && f[4] != "Rt" {
+			continue
+		}
+		job, host := f[0], strings.TrimPrefix(f[7], "all.q@")
+		if _, err := os.Stat(s.Spool(host, "active_jobs", job+".1")); err == nil || since[job].IsZero() {
+			since[job] = time.Now()
+		} else if time.Since(since[job]) > 20*time.Second {
+			_, _ = s.Root().Run("qmod", "-f", "-rj", job)
+			s.count["jobs that the scheduler stranded in transit"]++
+			s.excused[job], since[job] = true, time.Now()
+		}
+	}
 }
 
 func (s *soak) judge() {
