@@ -19,12 +19,10 @@ type fault struct {
 
 func (s *soak) faults() []fault {
 	return []fault{
-		{"prolog hunts", func(string) { s.count["prologs killed"] += len(s.kill("prolog", "")) }},
-		{"epilog hunts", func(string) { s.count["epilogs killed"] += len(s.kill("epilog", "")) }},
-		{"launcher hunts", func(string) {
-			s.count["launchers killed"] += s.excuse(s.kill("launch", "$(ps -o ppid= -p $pid | tr -d ' ')"))
-		}},
-		{"shepherd hunts", func(string) { s.count["shepherds killed"] += s.excuse(s.kill("sge_shepherd", "$pid")) }},
+		{"prolog hunts", func(string) { s.count["prologs killed"] += len(s.kill("prolog")) }},
+		{"epilog hunts", func(string) { s.count["epilogs killed"] += len(s.kill("epilog")) }},
+		{"launcher hunts", func(string) { s.count["launchers killed"] += s.excuse(s.kill("launch")) }},
+		{"shepherd hunts", func(string) { s.count["shepherds killed"] += s.excuse(s.kill("sge_shepherd")) }},
 		{"sensors killed", func(host string) { _, _ = s.Root().Sh("kill -KILL $(" + sensorPID(s.Cell, host) + ")") }},
 		{"execds killed", s.restartExecd},
 		{"qmaster restarts", func(string) {
@@ -56,14 +54,17 @@ func (s *soak) faults() []fault {
 	}
 }
 
-// kill looks for up to two seconds for a process of a name, in the cell's own process
-// namespace, and kills one. It returns the job of the shepherd that the expression names, or "-".
-func (s *soak) kill(name, shepherd string) []string {
+// kill looks for a few seconds for a process of a name, in the cell's own process namespace, and
+// kills one. It returns its task, from the nearest process above it that works in a spool directory:
+// a shepherd's child has the shepherd's name for a moment, but not its directory.
+func (s *soak) kill(name string) []string {
 	return strings.Fields(s.Root().MustSh(fmt.Sprintf(`for try in {1..100}; do
 		pid=$(pgrep -nx %s) || { sleep 0.02; continue; }
-		job=$(readlink /proc/%s/cwd) || job=-
-		if kill -KILL $pid; then echo "${job##*/}"; break; fi
-	done 2>/dev/null`, name, shepherd)))
+		above=$pid
+		while cd -P /proc/$above/cwd && [[ $PWD != */active_jobs/* ]] && read -r _ _ _ above _ </proc/$above/stat; do :; done
+		if [[ $PWD == */active_jobs/* ]] && kill -KILL $pid; then echo "${PWD##*/}"; break; fi
+		cd /
+	done 2>/dev/null`, name)))
 }
 
 func (s *soak) excuse(tasks []string) int {
@@ -75,6 +76,7 @@ func (s *soak) excuse(tasks []string) int {
 }
 
 func (s *soak) restartExecd(host string) {
+	s.restarts[host] = append(s.restarts[host], time.Now())
 	s.excuse(strings.Fields(s.On(host).MustSh(fmt.Sprintf(
 		`pid=$(cat %s); kill -KILL $pid; while kill -0 $pid 2>/dev/null; do sleep 0.1; done; ls %s; sge_execd >/dev/null 2>&1
 		until [[ $(cat %[1]s) != "$pid" ]]; do sleep 0.1; done`, s.Spool(host, "execd.pid"), s.Spool(host, "active_jobs")))))

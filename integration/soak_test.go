@@ -33,8 +33,9 @@ type soak struct {
 	jobs   []string
 	// excused holds the jobs whose shepherd, launcher or execd was killed.
 	// What becomes of those is the scheduler's verdict.
-	excused map[string]bool
-	count   map[string]int
+	excused  map[string]bool
+	count    map[string]int
+	restarts map[string][]time.Time // of each host's execd
 
 	background sync.WaitGroup
 	mu         sync.Mutex
@@ -46,6 +47,7 @@ func startSoak(t *testing.T) *soak {
 	s := &soak{
 		Cell:   cluster.StartCell(t, cluster.Options{Hosts: 3, GPUs: soakGPUs}),
 		random: rand.New(rand.NewPCG(*soakSeed, 0)), excused: map[string]bool{}, count: map[string]int{}, cards: map[string][]gpu.Device{},
+		restarts: map[string][]time.Time{},
 	}
 	// The check also makes the hooks live long enough to be hit.
 	s.Configure(fmt.Sprintf("timeout = \"1s\"\n[health]\ncheck = %q", s.Write("check", "#!/bin/sh\nexec sleep 0.05\n")))
@@ -60,7 +62,7 @@ func startSoak(t *testing.T) *soak {
 func (s *soak) submit(sizes *rand.Rand, total int) {
 	waiting := strings.Count(s.Root().Must("qstat", "-u", "*", "-s", "p"), "\n")
 	var line string
-	for range min(60-waiting, total-len(s.jobs)) {
+	for range min(80-waiting, total-len(s.jobs)) {
 		line += fmt.Sprintf("qsub -terse -r y -j y -o /dev/null -l gpu=%d %s 0.%d\n", []int{0, 1, 1, 1, 1, 1, 2, 2, 3}[sizes.IntN(9)], s.Work(), sizes.IntN(10))
 	}
 	if line != "" {
@@ -87,7 +89,7 @@ func TestSoak(t *testing.T) {
 	// Each round has every fault once, in an order of its own.
 	for len(s.jobs) < *soakJobs {
 		for _, i := range s.random.Perm(len(faults)) {
-			s.submit(sizes, min(*soakJobs, len(s.jobs)+12))
+			s.submit(sizes, min(*soakJobs, len(s.jobs)+20))
 			faults[i].inject(s.Hosts[s.random.IntN(len(s.Hosts))])
 			s.count[faults[i].name]++
 			s.reopen()
@@ -114,7 +116,9 @@ func TestSoak(t *testing.T) {
 
 // reopen clears the errors that killed shepherds and launchers cause. judge checks that there were no others.
 func (s *soak) reopen() {
-	_, _ = s.Root().Sh(`qselect -qs E >/dev/null 2>&1 && qmod -cq '*'`)
+	if _, err := s.Root().Sh(`qselect -qs E >/dev/null 2>&1 && qmod -cq '*'`); err == nil {
+		s.count["times that queues were reopened"]++
+	}
 }
 
 // rescue requeues the jobs that never reached their host: one that is sent to a dead execd
@@ -137,6 +141,15 @@ func (s *soak) rescue(listing string, since map[string]time.Time) {
 }
 
 func (s *soak) judge() {
+	messages := s.Read("cell/spool/qmaster/messages")
+	// A restarted execd may give a new job the group of an older one, whose shepherd then kills both.
+	for _, match := range regexp.MustCompile(`(?m)^(.{19}).* job (\d+)\.1 failed on host (\w+) .* died through signal KILL`).FindAllStringSubmatch(messages, -1) {
+		when, err := time.ParseInLocation("01/02/2006 15:04:05", match[1], time.Local)
+		s.Check(err)
+		if slices.ContainsFunc(s.restarts[match[3]], func(t time.Time) bool { return when.Sub(t) > -time.Second && when.Sub(t) < 15*time.Second }) {
+			s.excused[match[2]] = true
+		}
+	}
 	finished := map[string]int{}
 	for _, task := range s.Finished() {
 		job, _, _ := strings.Cut(task, ".")
@@ -153,7 +166,11 @@ func (s *soak) judge() {
 			s.T.Errorf("job %s finished %d times", job, finished[job])
 		}
 	}
-	for _, match := range regexp.MustCompile(`QERROR(?: as result of job (\d+))?`).FindAllStringSubmatch(s.Read("cell/spool/qmaster/messages"), -1) {
+	failures := regexp.MustCompile(`marked QERROR as result of job (\d+)`).FindAllStringSubmatch(messages, -1)
+	if len(failures) == 0 && s.count["times that queues were reopened"] > 0 {
+		s.T.Error("queues were in error, but the qmaster's log names no job")
+	}
+	for _, match := range failures {
 		if s.count["queue errors by the scheduler's verdict"]++; !s.excused[match[1]] {
 			s.T.Errorf("job %q put a queue into error", match[1])
 		}
