@@ -157,7 +157,7 @@ func (h Hook) choose(view node.View, job Job) ([]gpu.Device, []*os.File, error) 
 			return devices, gates, err
 		}
 		taken := &candidates[slices.IndexFunc(candidates, func(c gpu.Candidate) bool { return c.ID() == failed })]
-		taken.State, taken.Reason = gpu.Leased, "claimed with qwrap"
+		taken.State, taken.Reason = gpu.Leased, node.Claimed
 	}
 }
 

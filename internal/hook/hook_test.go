@@ -205,7 +205,7 @@ func TestLedgerAndGatesFollowTheModel(t *testing.T) {
 		m.simulate(r, nil)
 		defer func() { lease.CloseAll(slices.Collect(maps.Values(m.gates))) }()
 		sweep := func(r *rapid.T) {
-			_, _, err := m.Sweep(context.Background())
+			_, err := m.Sweep(context.Background())
 			must(r, err)
 			m.reclaim()
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -53,7 +52,7 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 			end(found, gpu.Units(cards), time.Now())
 			l = *found
 		}
-		settle()
+		settle() // looks for survivors once more, since the test may have taken minutes
 		return nil
 	})
 	if left != "" {
@@ -106,8 +105,8 @@ func end(l *lease.Lease, devices []gpu.Device, now time.Time) {
 	}
 	l.Ended = now
 	for _, d := range devices {
-		if i := slices.IndexFunc(l.GPUs, func(held lease.Held) bool { return held.ID == d.ID() }); i >= 0 {
-			l.GPUs[i].Meter.Stop(d)
+		if held := l.Held(d.ID()); held != nil {
+			held.Meter.Stop(d)
 		}
 	}
 }

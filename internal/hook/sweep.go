@@ -15,9 +15,15 @@ import (
 	"github.com/gpulease/gpulease/internal/syslog"
 )
 
-// Sweep is a host's periodic round: it probes, reclaims the leases of dead jobs, and meters
-// the others. It returns the cards that it found, and the host as it then stands.
-func (h Hook) Sweep(ctx context.Context) ([]gpu.Device, node.View, error) {
+// Swept is the cards that a sweep found, and the host as it then stands.
+type Swept struct {
+	Cards  []gpu.Device
+	View   node.View
+	Report status.Report
+}
+
+// Sweep is a host's periodic round: it probes, reclaims the leases of dead jobs, and meters the others.
+func (h Hook) Sweep(ctx context.Context) (Swept, error) {
 	cards, probeErr := h.Cards(ctx, probe.Full)
 	err := h.update(ctx, cards, func(ledger *lease.Ledger, settle func()) error {
 		settle()
@@ -29,26 +35,28 @@ func (h Hook) Sweep(ctx context.Context) ([]gpu.Device, node.View, error) {
 		syslog.Warn(fmt.Sprintf("the ledger is not swept: %v", err))
 	}
 	if probeErr != nil {
-		return nil, nil, probeErr
+		return Swept{}, probeErr
 	}
 	ledger, err := h.Store.Read()
 	if err != nil {
-		return nil, nil, err
+		return Swept{}, err
 	}
 	view, err := h.Survey(cards, &ledger)
-	if err == nil {
-		h.writeMetrics(view)
+	if err != nil {
+		return Swept{}, err
 	}
-	return cards, view, err
+	report := status.Describe(h.Node, view)
+	h.writeMetrics(report)
+	return Swept{Cards: cards, View: view, Report: report}, nil
 }
 
 // writeMetrics is skipped when a round fails, so that the file's age gives that away.
-func (h Hook) writeMetrics(view node.View) {
+func (h Hook) writeMetrics(report status.Report) {
 	path := string(h.Config.Metrics.Textfile)
 	if path == "" {
 		return
 	}
-	if err := files.Replace(path, metrics.Render(status.Describe(h.Node, view))); err != nil {
+	if err := files.Replace(path, metrics.Render(report)); err != nil {
 		syslog.Warn(fmt.Sprintf("[metrics] textfile is not written: %v", err))
 	}
 }
@@ -56,11 +64,7 @@ func (h Hook) writeMetrics(view node.View) {
 func meter(ledger *lease.Ledger, devices []gpu.Device, now time.Time) {
 	for _, d := range devices {
 		if l := ledger.Holder(d.ID()); l != nil && l.Ended.IsZero() {
-			for i := range l.GPUs {
-				if l.GPUs[i].ID == d.ID() {
-					l.GPUs[i].Meter.Observe(d, now)
-				}
-			}
+			l.Held(d.ID()).Meter.Observe(d, now)
 		}
 	}
 }

@@ -60,10 +60,16 @@ func (o Owner) Is(job string) bool {
 	return found && (rest == "" || rest[0] == '.' || rest[0] == '[')
 }
 
-// Holds reports whether the lease includes a device.
-func (l Lease) Holds(id string) bool {
-	return slices.ContainsFunc(l.GPUs, func(h Held) bool { return h.ID == id })
+// Held returns the lease's entry for a device, or nil.
+func (l Lease) Held(id string) *Held {
+	if i := slices.IndexFunc(l.GPUs, func(h Held) bool { return h.ID == id }); i >= 0 {
+		return &l.GPUs[i]
+	}
+	return nil
 }
+
+// Holds reports whether the lease includes a device.
+func (l Lease) Holds(id string) bool { return l.Held(id) != nil }
 
 // Over reports whether the job has ended, whether or not a hook has noticed.
 func (l Lease) Over(now time.Time) bool { return !l.Ended.IsZero() || !l.Witness.Alive(now) }

@@ -33,6 +33,12 @@ type Facts struct {
 	Locks map[int]string
 }
 
+// Claimed is the reason for a device whose gate is held without a lease.
+const Claimed = "claimed with qwrap"
+
+// HeldBy is the reason for a device that a job has.
+func HeldBy(job, user string) string { return fmt.Sprintf("held by job %s of %s", job, user) }
+
 // Judge gives each device its state and the reason for it.
 func Judge(f Facts, cfg config.Config) View {
 	var view View
@@ -46,12 +52,12 @@ func Judge(f Facts, cfg config.Config) View {
 		case g.Lease != nil:
 			survivors, over := f.Over[g.Lease.Key()]
 			g.State, g.Booked = gpu.Leased, !over
-			g.Reason = fmt.Sprintf("held by job %s of %s", g.Lease.Job, g.Lease.User)
+			g.Reason = HeldBy(g.Lease.Job, g.Lease.User)
 			if over {
 				g.Reason = leftBehind(*g.Lease, d, survivors)
 			}
 		case g.Gated:
-			g.State, g.Reason = gpu.Leased, "claimed with qwrap"
+			g.State, g.Reason = gpu.Leased, Claimed
 		case g.Fault != "":
 			g.State, g.Reason = gpu.Unavailable, g.Fault
 		case outside != "":

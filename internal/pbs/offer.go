@@ -30,14 +30,14 @@ type offer struct {
 	Digest     string
 }
 
-func (m *mom) offerOf(view node.View, problem error) offer {
+func (m *mom) offerOf(view node.View, report status.Report, problem error) offer {
 	if problem = cmp.Or(m.broken, problem); problem != nil {
 		return offer{Digest: status.ProblemDigest(problem.Error())}
 	}
 	counts, best := view.Count(), view.Best()
 	return offer{
 		Usable: counts.Free + counts.Booked, MemoryMiB: best.MemoryMiB, Capability: best.Capability,
-		Models: modelNames(best.Models), Digest: status.Describe(m.Node, view).Digest(),
+		Models: modelNames(best.Models), Digest: report.Digest(),
 	}
 }
 
@@ -122,7 +122,7 @@ func (m *mom) settings(o offer) []setting { return o.settings(m.names, m.vnode, 
 
 // round sweeps the host, and returns what it can offer.
 func (m *mom) round(ctx context.Context) offer {
-	_, view, err := m.Sweep(ctx)
+	swept, err := m.Sweep(ctx)
 	n, problem := m.readNotes(), ""
 	if err := cmp.Or(m.broken, err); err != nil {
 		if problem = err.Error(); problem != n.Problem {
@@ -133,7 +133,7 @@ func (m *mom) round(ctx context.Context) offer {
 	if data, err := json.Marshal(n); err == nil {
 		_ = files.Replace(m.own("notes.json"), data)
 	}
-	return m.offerOf(view, err)
+	return m.offerOf(swept.View, swept.Report, err)
 }
 
 // attempts is how often the server has tried to start a job. It holds the job after 21 tries,
@@ -155,10 +155,12 @@ func (a attempts) repeated() bool {
 // for that job whatever the truth, until the next round.
 func (m *mom) afterRefusal(ctx context.Context, request place.Request, cause error, shutOut bool) offer {
 	var view node.View
+	var report status.Report
 	if _, shortage := errors.AsType[*place.Refusal](cause); shortage || errors.Is(cause, errRequest) {
 		view, cause = m.Look(ctx, probe.Occupancy)
+		report = status.Describe(m.Node, view)
 	}
-	o := m.offerOf(view, cause)
+	o := m.offerOf(view, report, cause)
 	if shutOut {
 		o.Usable = min(o.Usable, max(request.Count-1, 0))
 	}

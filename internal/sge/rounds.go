@@ -115,11 +115,11 @@ func (s *sensor) round(ctx context.Context) time.Duration {
 	r := &reading{resource: cfg.Resource, hook: h, view: last.view, problem: broken}
 	if h.Node != nil {
 		before, _ := h.Store.Read()
-		cards, view, err := h.Sweep(ctx)
+		swept, err := h.Sweep(ctx)
 		if err == nil {
-			r.report = status.Describe(h.Node, view)
-			r.view, r.cards = view, withoutOwners(cards, func(id string) bool {
-				return before.Holder(id) != nil || slices.ContainsFunc(view, func(g node.GPU) bool { return g.ID() == id && g.State == gpu.Leased })
+			r.view, r.report = swept.View, swept.Report
+			r.cards = withoutOwners(swept.Cards, func(id string) bool {
+				return before.Holder(id) != nil || slices.ContainsFunc(swept.View, func(g node.GPU) bool { return g.ID() == id && g.State == gpu.Leased })
 			})
 		}
 		r.problem = cmp.Or(broken, err, missingParts(h.Tree))

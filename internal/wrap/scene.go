@@ -84,7 +84,7 @@ func (s *search) judge(g node.GPU, held map[string]bool, namedBy string) offer {
 	case g.Lease != nil:
 		o.keep(gpu.Unavailable, "", g.Reason)
 	case held[g.ID()]:
-		o.keep(gpu.Leased, g.ID(), "claimed with qwrap")
+		o.keep(gpu.Leased, g.ID(), node.Claimed)
 	case len(sharers) > 0:
 		o.keep(gpu.Leased, sharers[0], "shared with qwrap")
 	case namedBy != "":
@@ -222,11 +222,11 @@ func (s scene) gateNames(devices []gpu.Device) []string {
 func (s scene) markTaken(d gpu.Device, gate string) {
 	s.held[gate] = true
 	o := s.offer(d)
-	o.keep(gpu.Leased, cmp.Or(o.gate, gate), "claimed with qwrap")
+	o.keep(gpu.Leased, cmp.Or(o.gate, gate), node.Claimed)
 	o.countUsers(len(o.Computing()) + 1)
 }
 
 // markLeased records that a hook was quicker.
 func (s scene) markLeased(d gpu.Device, l *lease.Lease) {
-	s.offer(d).keep(gpu.Unavailable, "", fmt.Sprintf("held by job %s of %s", l.Job, l.User))
+	s.offer(d).keep(gpu.Unavailable, "", node.HeldBy(l.Job, l.User))
 }

@@ -102,7 +102,7 @@ func (s *search) explain(why error) error {
 		if h := who.Of(s.pool.gates, c.ID()); h.User != "" {
 			candidates[i].Reason = fmt.Sprintf("held by %s, pid %d (%s)", h.User, h.PID, text.Cut(h.JobName, 60))
 			if h.Job != "" {
-				candidates[i].Reason = fmt.Sprintf("held by job %s of %s (%s)", h.Job, h.User, text.Cut(h.JobName, 60))
+				candidates[i].Reason = fmt.Sprintf("%s (%s)", node.HeldBy(h.Job, h.User), text.Cut(h.JobName, 60))
 			}
 		}
 	}
