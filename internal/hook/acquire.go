@@ -83,7 +83,7 @@ func (h Hook) acquire(ctx context.Context, job Job) (lease.Lease, error) {
 	}
 	// Each further round has one GPU more in quarantine, so the loop ends.
 	for {
-		cards, err := h.Cards(ctx, probe.Full) // with the energy counter, from which usage counts
+		cards, err := h.Cards(ctx, probe.Metered)
 		if err != nil {
 			return lease.Lease{}, fmt.Errorf("the GPUs cannot be probed: %w", err)
 		}

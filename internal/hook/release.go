@@ -88,7 +88,7 @@ func (h Hook) awaitIdle(ctx context.Context, l lease.Lease) (cards []gpu.Device,
 			time.Sleep(dyingPause)
 		}
 		var err error
-		if cards, err = h.Cards(ctx, probe.Full); err != nil {
+		if cards, err = h.Cards(ctx, probe.Metered); err != nil {
 			return nil, fmt.Sprintf("the GPUs cannot be probed: %v", err)
 		}
 		if left = h.remains(l, gpu.Units(cards)); left == "" {

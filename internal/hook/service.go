@@ -58,7 +58,7 @@ func (h Hook) Resume(ctx context.Context, devices node.View) error {
 // Revoke drops the leases of a job by hand, and returns them.
 // Unless forced, it refuses a job that still runs.
 func (h Hook) Revoke(ctx context.Context, job string, force bool) ([]lease.Lease, error) {
-	cards, _ := h.Cards(ctx, probe.Full) // only for the usage record
+	cards, _ := h.Cards(ctx, probe.Metered) // only for the usage record
 	var revoked []lease.Lease
 	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
 		kept := []lease.Lease{}

@@ -120,7 +120,7 @@ func (f fake) cards(t testing.TB, depth Depth, state string) []gpu.Device {
 func TestNVML(t *testing.T) {
 	f := newFake(t, buildHelper(t))
 	for name, test := range map[string]func(*testing.T, fake){
-		"everything": testEverything, "occupancy": testOccupancy, "health": testHealth, "lost": testLost,
+		"everything": testEverything, "occupancy": testOccupancy, "metered": testMetered, "health": testHealth, "lost": testLost,
 		"unsupported": testUnsupported, "old driver": testOldDriver, "MIG": testMIG, "NVLinks": testNVLinks,
 		"fallback": testFallback, "hang": testHang, "no driver": testNoDriver, "compute mode": testComputeMode,
 	} {
@@ -150,9 +150,14 @@ func testOccupancy(t *testing.T, f fake) {
 	}
 	for _, costly := range []string{"Utilization", "Energy", "Persistence", "DriverVersion", "NvLink", "RetiredPages"} {
 		if strings.Contains(strings.Join(f.Calls(), " "), costly) {
-			t.Errorf("a grant asked for %s", costly)
+			t.Errorf("a claim asked for %s", costly)
 		}
 	}
+}
+
+func testMetered(t *testing.T, f fake) {
+	card := f.cards(t, Metered, richCard)[0]
+	wantJSON(t, gpu.Device{EnergyMJ: card.EnergyMJ, Utilization: card.Utilization, Persistence: card.Persistence}, "{'energy_mj':1234}")
 }
 
 func testHealth(t *testing.T, f fake) {

@@ -29,10 +29,12 @@ type Prober struct {
 type Depth int
 
 const (
-	// Occupancy is what a grant needs: identity, memory, processes, health, modes, MIG and
+	// Occupancy is what a choice needs: identity, memory, processes, health, modes, MIG and
 	// links. NVLinks are read only where they can decide a choice, with three cards or more.
 	Occupancy Depth = iota
-	// Full adds utilisation, energy, persistence mode and the driver's version.
+	// Metered adds the energy counter, which is read at a job's start and end.
+	Metered
+	// Full also adds utilisation, persistence mode and the driver's version.
 	Full
 )
 
@@ -106,7 +108,10 @@ func (p Prober) askDriver(ctx context.Context, depth Depth) (inventory gpu.Inven
 
 func (p Prober) askNVML(ctx context.Context, depth Depth) (gpu.Inventory, error) {
 	args := []string{"--library", string(p.Config.NVML)}
-	if depth == Full {
+	switch depth {
+	case Metered:
+		args = append(args, "--energy")
+	case Full:
 		args = append(args, "--full")
 	}
 	out, err := p.output(ctx, p.Helper, args...)

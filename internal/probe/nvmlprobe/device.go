@@ -264,7 +264,6 @@ func (d *device) readActivity() {
 	if rates := ask(d, nvml.Device.GetUtilizationRates, "nvmlDeviceGetUtilizationRates"); rates != nil {
 		d.Utilization = new(int(rates.Gpu))
 	}
-	d.EnergyMJ = ask(d, nvml.Device.GetTotalEnergyConsumption, "nvmlDeviceGetTotalEnergyConsumption")
 	if mode := ask(d, nvml.Device.GetPersistenceMode, "nvmlDeviceGetPersistenceMode"); mode != nil {
 		d.Persistence = new(enabled(mode))
 	}

@@ -74,7 +74,7 @@ func (d driver) cards() ([]*device, error) {
 	return cards, nil
 }
 
-func (d driver) inventory(full bool) (gpu.Inventory, error) {
+func (d driver) inventory(energy, full bool) (gpu.Inventory, error) {
 	cards, err := d.cards()
 	if err != nil {
 		return gpu.Inventory{}, err
@@ -93,6 +93,9 @@ func (d driver) inventory(full bool) (gpu.Inventory, error) {
 		card.readSlices()
 		if len(cards) > 2 { // of two cards there is only one pair to choose
 			card.readNVLinks(cards)
+		}
+		if energy {
+			card.EnergyMJ = ask(card, nvml.Device.GetTotalEnergyConsumption, "nvmlDeviceGetTotalEnergyConsumption")
 		}
 		if full {
 			card.readActivity()

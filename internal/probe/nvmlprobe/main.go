@@ -34,6 +34,7 @@ func main() {
 func run(args []string, stdout io.Writer) error {
 	flags := flag.NewFlagSet("nvmlprobe", flag.ContinueOnError)
 	library := flags.String("library", "", "load NVML from this `path`")
+	energy := flags.Bool("energy", false, "also read the energy counter")
 	full := flags.Bool("full", false, "also read utilisation, energy, persistence mode and the driver's version")
 	id := flags.String("gpu", "", "the UUID or bus `id` of the GPU for --compute-mode")
 	mode := flags.String("compute-mode", "", "set this `mode`: default, exclusive_process or prohibited")
@@ -56,7 +57,7 @@ func run(args []string, stdout io.Writer) error {
 	if *mode != "" {
 		return d.setComputeMode(*id, gpu.ComputeMode(*mode))
 	}
-	inventory, err := d.inventory(*full)
+	inventory, err := d.inventory(*energy || *full, *full)
 	if err != nil {
 		return err
 	}
