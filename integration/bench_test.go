@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,25 +36,17 @@ func standIn(c *cluster.Cell, count int) (shepherd, job string) {
 	return c.Path("sge_shepherd"), job
 }
 
-// BenchmarkPrologDelay times whole hooks, launcher included, in turn with what they are compared to.
-// GPUPROLOG may name a checkout of the sge-gpuprolog scripts.
-func BenchmarkPrologDelay(b *testing.B) {
-	c := cluster.StartCell(b, cluster.Options{GPUs: 4})
-	c.Root().Must("mount", "-t", "tmpfs", "-o", "mode=755", "state", c.Path("state/node1")) // as /run is
-	shepherd, job := standIn(c, 1)
+// contender is a line of shell, and the name of its metric.
+type contender struct{ name, line string }
+
+// timeHooks runs the whole prolog, the whole epilog and others in turn, as the shepherd of job 1.
+// It reports and returns the median time that each takes beyond an empty program's.
+func timeHooks(b *testing.B, c *cluster.Cell, shepherd string, others ...contender) map[string]float64 {
 	launch := "/usr/bin/env -i " + c.Libexec("launch")
-	commands := [][2]string{{"empty", "/bin/true"}, {"prolog", launch + " prolog"}, {"epilog", launch + " epilog"}, {"qstat", "qstat -xml -j " + job}}
-	if peer := os.Getenv("GPUPROLOG"); peer != "" {
-		c.Write("cell/bin/nvidia-smi", "#!/bin/sh\nfor n in 0 1 2 3; do echo \"GPU $n: T10 (UUID: GPU-$n)\"; done\n")
-		for _, hook := range []string{"prolog", "epilog"} {
-			script, err := os.ReadFile(peer + "/" + hook + ".sh")
-			c.Check(err)
-			commands = append(commands, [2]string{"script-" + hook, c.Write(hook+".sh", strings.ReplaceAll(string(script), "/tmp/", c.Dir+"/"))})
-		}
-	}
-	loop := fmt.Sprintf("cd %s; export JOB_ID=%s SGE_JOB_SPOOL_DIR=$PWD; for round in {1..201}; do : >environment\n", c.Path("execd/active_jobs/1.1"), job)
+	commands := append([]contender{{"empty", "/bin/true"}, {"prolog", launch + " prolog"}, {"epilog", launch + " epilog"}}, others...)
+	loop := fmt.Sprintf("cd %s; export JOB_ID=1 SGE_JOB_SPOOL_DIR=$PWD; for round in {1..201}; do : >environment\n", c.Path("execd/active_jobs/1.1"))
 	for _, command := range commands {
-		loop += fmt.Sprintf(`start=${EPOCHREALTIME/.}; %s >/dev/null 2>&1; echo %s $((${EPOCHREALTIME/.} - start))`+"\n", command[1], command[0])
+		loop += fmt.Sprintf(`start=${EPOCHREALTIME/.}; %s >/dev/null 2>&1; echo %s $((${EPOCHREALTIME/.} - start))`+"\n", command.line, command.name)
 	}
 	times := map[string][]float64{}
 	for line := range strings.Lines(c.On("node1").Must(shepherd, "-ec", loop+"done")) {
@@ -62,15 +55,55 @@ func BenchmarkPrologDelay(b *testing.B) {
 		c.Check(err)
 		times[name] = append(times[name], n/1000)
 	}
-	added := func(name string) float64 { return middle(times[name]) - middle(times["empty"]) }
+	added := map[string]float64{}
 	for _, command := range commands[1:] {
-		b.ReportMetric(added(command[0]), command[0]+"-ms")
-	}
-	b.ReportMetric(added("prolog")/added("qstat"), "prolog/qstat")
-	if times["script-prolog"] != nil {
-		b.ReportMetric(added("prolog")/added("script-prolog"), "prolog/script")
+		added[command.name] = middle(times[command.name]) - middle(times["empty"])
+		b.ReportMetric(added[command.name], command.name+"-ms")
 	}
 	b.ReportMetric(0, "ns/op")
+	return added
+}
+
+// stateInMemory puts node1's state on a tmpfs, as /run is.
+func stateInMemory(c *cluster.Cell) {
+	c.Root().Must("mount", "-t", "tmpfs", "-o", "mode=755", "state", c.Path("state/node1"))
+}
+
+// BenchmarkPrologDelay uses simulated GPUs. GPUPROLOG may name a checkout of the sge-gpuprolog scripts.
+func BenchmarkPrologDelay(b *testing.B) {
+	c := cluster.StartCell(b, cluster.Options{GPUs: 4})
+	stateInMemory(c)
+	shepherd, job := standIn(c, 1)
+	others := []contender{{"qstat", "qstat -xml -j " + job}}
+	peer := os.Getenv("GPUPROLOG")
+	if peer != "" {
+		c.Write("cell/bin/nvidia-smi", "#!/bin/sh\nfor n in 0 1 2 3; do echo \"GPU $n: T10 (UUID: GPU-$n)\"; done\n")
+		for _, hook := range []string{"prolog", "epilog"} {
+			script, err := os.ReadFile(peer + "/" + hook + ".sh")
+			c.Check(err)
+			others = append(others, contender{"script-" + hook, c.Write(hook+".sh", strings.ReplaceAll(string(script), "/tmp/", c.Dir+"/"))})
+		}
+	}
+	added := timeHooks(b, c, shepherd, others...)
+	b.ReportMetric(added["prolog"]/added["qstat"], "prolog/qstat")
+	if peer != "" {
+		b.ReportMetric(added["prolog"]/added["script-prolog"], "prolog/script")
+	}
+}
+
+// BenchmarkPrologOnDriver uses this machine's own GPUs, of which one must be idle. It only reads them.
+func BenchmarkPrologOnDriver(b *testing.B) {
+	smi, err := exec.LookPath("nvidia-smi")
+	if err != nil {
+		b.Skip("nvidia-smi is not on the PATH")
+	}
+	c := cluster.StartCell(b, cluster.Options{Settings: "[probe]\nsource = \"nvml\""})
+	stateInMemory(c)
+	shepherd, _ := standIn(c, 1)
+	c.Signal("end") // the real job may hold the only GPU
+	c.AssertClean()
+	added := timeHooks(b, c, shepherd, contender{"nvidia-smi", fmt.Sprintf("LD_LIBRARY_PATH='%s' '%s' -L", os.Getenv("LD_LIBRARY_PATH"), smi)})
+	b.ReportMetric(added["prolog"]/added["nvidia-smi"], "prolog/nvidia-smi")
 }
 
 // BenchmarkConcurrentPrologs starts up to 128 prologs at once on 16 GPUs. All beyond 16 are refused,
