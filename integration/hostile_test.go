@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -61,6 +62,25 @@ func TestLimitsAndVariablesDisturbNobody(t *testing.T) {
 		return err != nil || strings.Contains(out, "raise h_vmem")
 	})
 	_, _ = alice.Run("qdel", tiny)
+	c.Signal("end")
+	c.AssertClean()
+}
+
+// A real job with -pty y and a bad -o would not do: its shepherd may kill the prolog before that starts.
+func TestHooksWriteNothingToALogThatTheShepherdCouldNotOpen(t *testing.T) {
+	t.Parallel()
+	c := cluster.StartCell(t, cluster.Options{GPUs: 2})
+	shepherd, _ := standIn(c, 2)
+	hooks := func() string {
+		return c.On("node1").Must(shepherd, "-ec",
+			fmt.Sprintf("cd %s; %[2]s prolog; %[2]s epilog; true", c.Path("execd/active_jobs/2.1"), c.Libexec("launch")))
+	}
+	c.Write("execd/active_jobs/2.1/trace", "01/02/2026 03:04:05 [61002:278]: Cannot open /no/x due to No such file or directory\n")
+	equal(t, "the hooks' output", hooks(), "")
+	contains(t, c.Read("execd/active_jobs/2.1/environment"), "CUDA_VISIBLE_DEVICES=1\n")
+
+	c.Write("execd/active_jobs/2.1/trace", "01/02/2026 03:04:05 [61001:278]: parent: prolog-pid: 279\n")
+	contains(t, hooks(), "job 2.1 on node1 has GPU 1", "mean utilisation")
 	c.Signal("end")
 	c.AssertClean()
 }

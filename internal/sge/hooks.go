@@ -51,6 +51,7 @@ type jobHook struct {
 	line     hookLine
 	shepherd proc.Process
 	spool    spool
+	log      io.Writer
 }
 
 // Prolog leases a job its GPUs and exports them, and returns the status to end with.
@@ -61,7 +62,7 @@ func Prolog(ctx context.Context, args []string, log io.Writer) int {
 		err = j.prolog(ctx)
 	}
 	if err != nil {
-		j.refuse(ctx, log, err)
+		j.refuse(ctx, err)
 	}
 	return exitStatus(err, statusRetry)
 }
@@ -69,9 +70,9 @@ func Prolog(ctx context.Context, args []string, log io.Writer) int {
 // refuse says why a job is not started: in its log, in the qmaster's, and in qstat -j.
 // The qmaster shows the spool's "error" file there only for a job in error, not for one that is
 // tried again. So the reason also goes into the job's context, where this host may change that.
-func (j *jobHook) refuse(ctx context.Context, log io.Writer, cause error) {
+func (j *jobHook) refuse(ctx context.Context, cause error) {
 	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.id(), install.Host(), time.Now().Format(time.DateTime), cause))
-	fmt.Fprintln(log, "gpulease:", line)
+	fmt.Fprintln(j.log, "gpulease:", line)
 	if j.spool.dir == "" {
 		return
 	}
@@ -106,17 +107,18 @@ func Epilog(ctx context.Context, args []string, log io.Writer) int {
 }
 
 func openJobHook(args []string, log io.Writer) (j *jobHook, err error) {
-	j = &jobHook{}
+	j = &jobHook{log: log}
 	if j.shepherd, j.spool, err = findShepherd(); err != nil {
 		return j, err
 	}
+	j.log = jobLog{Writer: log, spool: j.spool}
 	if j.line, err = parseArguments(args); err != nil {
 		return j, err
 	}
 	if j.Hook, _, j.broken = openHook(j.spool.execd()); j.Node == nil {
 		return j, j.broken
 	}
-	j.Log = log
+	j.Log = j.log
 	return j, nil
 }
 
