@@ -97,7 +97,7 @@ func TestTheCentreExample(t *testing.T) {
 		contains(t, alice.Log(mpi), "rank on "+host+" has GPU 0\n", "rank on "+host+" has GPU 1\n")
 	}
 	serial := alice.Qsub("-q", "serial.q", "-t", "1-8", "-l", "gpu=1", c.Work(), "0.1")
-	contains(t, alice.Must("qrsh", "-now", "n", "-q", "test.q", "-l", "gpu=2", "printenv", "CUDA_VISIBLE_DEVICES"), "0,1")
+	contains(t, alice.MustSh(cluster.Qrsh()+" -q test.q -l gpu=2 printenv CUDA_VISIBLE_DEVICES"), "0,1")
 	c.AssertClean()
 	equal(t, "serial tasks", len(c.Starts(serial)), 8)
 	contains(t, c.Root().Must("gpulease", "usage", "--by", "host"), c.Hosts...)
@@ -132,7 +132,7 @@ func TestOrdinaryJobsStartAsBefore(t *testing.T) {
 			jobs = append(jobs, strings.TrimSpace(alice.MustSh("f() { :; }; export -f f; qsub -terse -N job "+options)))
 		}
 		for _, command := range []string{withLine + " a 'b c' '$USER'", "-noshell " + withLine + " 'b c' '$USER'", "'echo $0; exit 7'"} {
-			out, _ := alice.Sh("qrsh -now n -N job -q all.q " + command + "; echo status $?")
+			out, _ := alice.Sh(cluster.Qrsh() + " -N job -q all.q " + command + "; echo status $?")
 			seen = append(seen, out)
 		}
 		c.AwaitEnd()

@@ -61,7 +61,9 @@ func TestOtherNamesAndSlotsAsGPUs(t *testing.T) {
 	c.Setup("--queue", "gpu.q")
 	expectCounts(t, c, map[string]int{"-q all.q -l gpu_card=2": 2, "-q all.q -l gpu=1": 0, "-q gpu.q": 1, "-q gpu.q -pe smp 3": 3})
 	for job := range 4 {
-		equal(t, "the log of a quiet job", c.Alice().Log(fmt.Sprint(job+1)), "")
+		for line := range strings.Lines(c.Alice().Log(fmt.Sprint(job + 1))) {
+			contains(t, line, "is not started") // the scheduler counts gpu.q's slots apart, so it may overbook
+		}
 	}
 }
 
@@ -152,7 +154,7 @@ func TestAMixedHostGivesTheRightCard(t *testing.T) {
 		start := c.Started(c.Alice().Qsub("-l", "gpu=1,"+request, c.Work()))
 		equal(t, request, start.Host+" "+start.Visible, want)
 	}
-	contains(t, c.Alice().Must("qrsh", "-now", "n", "-l", "gpu=1,gpu_mem=20G", "env"), "GPULEASE_CPUS=8-15\n")
+	contains(t, c.Alice().MustSh(cluster.Qrsh()+" -l gpu=1,gpu_mem=20G env"), "GPULEASE_CPUS=8-15\n")
 
 	slicesJob := c.Alice().Qsub("-t", "1-2", "-l", "gpu=1,gpu_type=H100*", c.Work(), "until", "end")
 	got := []string{c.Started(slicesJob + ".1").Visible, c.Started(slicesJob + ".2").Visible}

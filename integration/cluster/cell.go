@@ -178,6 +178,15 @@ func (s Shell) Qsub(args ...string) string {
 	return job
 }
 
+// Qrsh starts a qrsh command line. Grid Engine runs qrsh's hooks on a terminal, and kills them
+// there if it cannot become root.
+func Qrsh() string {
+	if os.Geteuid() != 0 {
+		return "qrsh -now n -pty no"
+	}
+	return "qrsh -now n"
+}
+
 // Log returns the standard output and error of one of the user's jobs, or of all tasks of an array.
 func (s Shell) Log(job string) (log string) {
 	for _, pattern := range []string{"*.[oe]" + job, "*.[oe]" + job + ".*"} {
