@@ -157,8 +157,9 @@ func (m *mom) afterRefusal(ctx context.Context, request place.Request, cause err
 	var view node.View
 	var report status.Report
 	if _, shortage := errors.AsType[*place.Refusal](cause); shortage || errors.Is(cause, errRequest) {
-		view, cause = m.Look(ctx, probe.Occupancy)
-		report = status.Describe(m.Node, view)
+		if view, cause = m.Look(ctx, probe.Occupancy); cause == nil {
+			report = status.Describe(m.Node, view)
+		}
 	}
 	o := m.offerOf(view, report, cause)
 	if shutOut {

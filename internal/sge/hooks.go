@@ -51,7 +51,6 @@ type jobHook struct {
 	line     hookLine
 	shepherd proc.Process
 	spool    spool
-	log      io.Writer
 }
 
 // Prolog leases a job its GPUs and exports them, and returns the status to end with.
@@ -72,7 +71,7 @@ func Prolog(ctx context.Context, args []string, log io.Writer) int {
 // tried again. So the reason also goes into the job's context, where this host may change that.
 func (j *jobHook) refuse(ctx context.Context, cause error) {
 	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.id(), install.Host(), time.Now().Format(time.DateTime), cause))
-	fmt.Fprintln(j.log, "gpulease:", line)
+	fmt.Fprintln(j.Log, "gpulease:", line)
 	if j.spool.dir == "" {
 		return
 	}
@@ -107,18 +106,18 @@ func Epilog(ctx context.Context, args []string, log io.Writer) int {
 }
 
 func openJobHook(args []string, log io.Writer) (j *jobHook, err error) {
-	j = &jobHook{log: log}
+	j = &jobHook{Hook: hook.Hook{Log: log}}
 	if j.shepherd, j.spool, err = findShepherd(); err != nil {
 		return j, err
 	}
-	j.log = jobLog{Writer: log, spool: j.spool}
+	j.Log = jobLog{Writer: log, spool: j.spool}
 	if j.line, err = parseArguments(args); err != nil {
 		return j, err
 	}
-	if j.Hook, _, j.broken = openHook(j.spool.execd()); j.Node == nil {
-		return j, j.broken
+	h, _, broken := openHook(j.spool.execd())
+	if j.Node, j.broken = h.Node, broken; j.Node == nil {
+		return j, broken
 	}
-	j.Log = j.log
 	return j, nil
 }
 
