@@ -59,11 +59,11 @@ func TestOtherNamesAndSlotsAsGPUs(t *testing.T) {
 	c.Root().MustSh(`qconf -sq all.q | sed 's/^qname.*/qname gpu.q/; s/^slots.*/slots 4/' >q; qconf -Aq q
 		qconf -sc >c; echo 'gpu g INT <= YES YES 0 0' >>c; qconf -Mc c; qconf -mattr exechost complex_values gpu=9 node1`)
 	c.Setup("--queue", "gpu.q")
-	expectCounts(t, c, map[string]int{"-q all.q -l gpu_card=2": 2, "-q all.q -l gpu=1": 0, "-q gpu.q": 1, "-q gpu.q -pe smp 3": 3})
+	expectCounts(t, c, map[string]int{"-q all.q -l gpu_card=2": 2, "-q all.q -l gpu=1": 0})
+	// The scheduler counts gpu.q's slots apart from the consumable, and would overbook the host with both at once.
+	expectCounts(t, c, map[string]int{"-q gpu.q": 1, "-q gpu.q -pe smp 3": 3})
 	for job := range 4 {
-		for line := range strings.Lines(c.Alice().Log(fmt.Sprint(job + 1))) {
-			contains(t, line, "is not started") // the scheduler counts gpu.q's slots apart, so it may overbook
-		}
+		equal(t, "the log of a quiet job", c.Alice().Log(fmt.Sprint(job+1)), "")
 	}
 }
 
