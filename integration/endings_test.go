@@ -1,8 +1,6 @@
 package integration
 
 import (
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -88,12 +86,11 @@ func TestLeasesOutliveARestartAnUpgradeAndACorruptLedger(t *testing.T) {
 		equal(t, "the holder after "+after, c.Status("node1").GPUs[1].Job, held+".1")
 	}
 
-	sensor := c.Root().MustSh(sensorPID(c, "node1"))
+	sensor := c.SensorPID("node1")
 	c.Reinstall()
-	c.Await("the new sensor", func() bool { now := c.Root().MustSh(sensorPID(c, "node1")); return now != "" && now != sensor })
+	c.Await("the new sensor", func() bool { now := c.SensorPID("node1"); return now != "" && now != sensor })
 	others("an upgrade")
 
-	ledger := c.Path("state/node1/ledger.json")
 	for _, damage := range []string{c.Read("state/node1/ledger.json")[:100], "{}"} {
 		c.Await("the ledger to be set aside", func() bool {
 			if c.Read("state/node1/ledger.json.corrupt") == damage {
@@ -104,7 +101,7 @@ func TestLeasesOutliveARestartAnUpgradeAndACorruptLedger(t *testing.T) {
 		})
 		others("a corrupt ledger")
 	}
-	c.Check(os.RemoveAll(filepath.Dir(ledger)))
+	c.LoseState("node1")
 	others("the loss of the state directory")
 
 	pidFile := c.Spool("node1", "execd.pid")

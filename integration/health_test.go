@@ -102,7 +102,7 @@ func TestTheSitesCheckQuarantines(t *testing.T) {
 	c.AssertClean()
 	equal(t, "the drained GPU's job finished", slices.Contains(c.Finished(), job+".1"), true)
 
-	c.Check(os.RemoveAll(c.Path("state/node1"))) // as a reboot does
+	c.LoseState("node1")
 	for index, reason := range []string{"quarantined", "quarantined", "drained: fan"} {
 		contains(t, c.Status("node1").GPUs[index].Reason, reason)
 	}

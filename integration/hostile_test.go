@@ -90,7 +90,7 @@ func TestABrokenConfigurationStopsOnlyGPUJobs(t *testing.T) {
 	c := cluster.StartCell(t, cluster.Options{GPUs: 2})
 	running := c.Alice().Qsub("-l", "gpu=1", c.Work(), "until", "end")
 	c.Started(running)
-	resume := freezeSensor(c, "node1") // or it would keep the next job from reaching the prolog
+	resume := c.FreezeSensor("node1") // or it would keep the next job from reaching the prolog
 	c.Configure("timeuot = \"5s\"")
 	waiting := c.Alice().Qsub("-l", "gpu=1", c.Work())
 	contains(t, c.Reason(waiting, "gpulease.toml:6"), "did you mean timeout")
@@ -108,16 +108,4 @@ func TestABrokenConfigurationStopsOnlyGPUJobs(t *testing.T) {
 	c.Configure("")
 	equal(t, "the waiting job's GPUs", count(c.Started(waiting).Visible), 1)
 	c.AssertClean()
-}
-
-// sensorPID is a command that prints the pid of a host's load sensor, as the cell numbers it.
-func sensorPID(c *cluster.Cell, host string) string {
-	return `for p in $(pgrep -x loadsensor); do if [[ $(readlink /proc/$p/cwd) == ` + c.Spool(host) + ` ]]; then echo $p; fi; done`
-}
-
-// freezeSensor leaves the scheduler with a host's last report until resume is called.
-func freezeSensor(c *cluster.Cell, host string) (resume func()) {
-	pid := strings.TrimSpace(c.Root().MustSh(sensorPID(c, host)))
-	c.Root().MustSh("kill -STOP " + pid)
-	return func() { c.Root().MustSh("kill -CONT " + pid) }
 }

@@ -30,7 +30,7 @@ func TestEachHostLeasesItsOwnShare(t *testing.T) {
 	c.Started(job)
 	equal(t, "a share is held before any task starts", c.AwaitState("node3", 3, gpu.Leased).Job, job+".1")
 	c.AwaitState("node2", 2, gpu.Leased)
-	c.Root().MustSh("kill -KILL $(" + sensorPID(c, "node2") + ")") // its successor finds the lease
+	c.Root().MustSh("kill -KILL " + c.SensorPID("node2")) // its successor finds the lease
 	c.Signal("go")
 	c.AwaitEnd(job)
 	contains(t, alice.Log(job), want...)
@@ -40,7 +40,7 @@ func TestEachHostLeasesItsOwnShare(t *testing.T) {
 	// On a host whose job file is not understood, the sensor asks qstat.
 	c.Check(os.Remove(c.Path("out/go")))
 	c.AwaitLoad("node3", "gpu_free=2")
-	resume := freezeSensor(c, "node3")
+	resume := c.FreezeSensor("node3")
 	job = alice.Qsub("-pe", "mpi", "6", "-masterq", "all.q@node1", "-l", "gpu=1", script)
 	c.Started(job)
 	c.Root().MustSh(fmt.Sprintf("echo >>%s/%04s.1", c.Spool("node3", "jobs/00/0000"), job))
@@ -58,10 +58,23 @@ func TestEachHostLeasesItsOwnShare(t *testing.T) {
 	c.AssertClean()
 }
 
+// This guards the cell itself: with a shared TMPDIR, the tests of parallel jobs fail by chance.
+func TestAHostCleansUpOnlyItsOwnTemporaryDirectory(t *testing.T) {
+	t.Parallel()
+	c := cluster.StartCell(t, cluster.Options{Hosts: 2, Bare: true})
+	job := c.Alice().Qsub("-pe", "mpi", "2", "-masterq", "all.q@node1", c.Write("job.sh", `#!/bin/bash
+theirs=$(qrsh -inherit -nostdin node2 printenv TMPDIR)
+while [[ -d $theirs ]]; do sleep 0.2; done
+[[ $theirs && -d $TMPDIR ]] && echo kept
+`))
+	c.AwaitEnd(job)
+	contains(t, c.Alice().Log(job), "kept")
+}
+
 func TestATaskNeverStartsWithoutItsShare(t *testing.T) {
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{Hosts: 2, GPUs: 1, Per: "slot"})
-	resume := freezeSensor(c, "node2")
+	resume := c.FreezeSensor("node2")
 	cards := cluster.GPUs("node2", 1)
 	cards[0].Processes = []gpu.Process{{PID: 4242, Type: gpu.Compute}}
 	c.SetGPUs("node2", cards)
@@ -87,9 +100,12 @@ func TestTheCentreExample(t *testing.T) {
 	c.Write("prefix/etc/gpulease.toml", read("gpulease.toml")+strings.Replace(c.Read("prefix/etc/gpulease.toml"), "data_dir", "#", 1))
 	c.Root().Must("qconf", "-dq", "all.q")
 	c.Root().Must(c.Write("setup.sh", read("setup.sh")), c.Hosts...)
+	for _, host := range c.Hosts { // the example's /tmp would be one directory for all hosts
+		c.Root().Must("qconf", "-mattr", "queue", "tmpdir", c.Path("cell/tmp", host), "test.q@"+host, "serial.q@"+host, "parallel.q@"+host)
+	}
 
 	alice := c.Alice()
-	// The cell's hosts share /tmp and two cores, which Open MPI does not expect.
+	// The cell's hosts share their cores, which Open MPI does not expect.
 	mpi := alice.Qsub("-v", "OMPI_MCA_hwloc_base_binding_policy=none,OMPI_MCA_rtc=^hwloc",
 		c.Write("mpi.sh", read("mpi.sh")))
 	c.AwaitEnd(mpi)

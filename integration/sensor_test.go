@@ -15,7 +15,7 @@ import (
 func TestOutsideUseWithholdsAGPUUntilItEnds(t *testing.T) {
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{GPUs: 2})
-	resume := freezeSensor(c, "node1") // so that the scheduler sends a job that the prolog must refuse
+	resume := c.FreezeSensor("node1") // so that the scheduler sends a job that the prolog must refuse
 	cards := cluster.GPUs("node1", 2)
 	cards[0].Processes = []gpu.Process{{PID: 4242, Type: gpu.Compute}}
 	cards[1].Processes = []gpu.Process{{PID: 99, Type: gpu.Graphics, Name: "Xorg"}}
@@ -46,7 +46,7 @@ func TestAHungOrCrashingDriverHangsNothingElse(t *testing.T) {
 	c.Setup()
 
 	for trouble, reason := range map[string]string{"hang nvmlInit_v2\n": "no answer", "crash nvmlInit_v2\n": "nvmlprobe"} {
-		resume := freezeSensor(c, "node1")
+		resume := c.FreezeSensor("node1")
 		c.Check(library.SetState(trouble + cards))
 		job := c.Alice().Qsub("-l", "gpu=1", c.Work())
 		contains(t, c.Reason(job, "cannot be probed"), reason)
@@ -84,7 +84,7 @@ func TestASlowReportIdlesNoGPU(t *testing.T) {
 	c.AwaitLoad("node1", "gpu=1")
 
 	// With the sensor stopped, no later report can be what lets the next jobs start.
-	freezeSensor(c, "node1")
+	c.FreezeSensor("node1")
 	next := c.Alice().Qsub("-t", "1-3", "-l", "gpu=1", c.Work())
 	c.SetGPUs("node1", cluster.GPUs("node1", 1))
 	c.Signal("end")
@@ -95,7 +95,7 @@ func TestASlowReportIdlesNoGPU(t *testing.T) {
 func TestTheExecdSurvivesASensorKilledMidRequest(t *testing.T) {
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{GPUs: 1})
-	pid := strings.TrimSpace(c.Root().MustSh(sensorPID(c, "node1")))
+	pid := c.SensorPID("node1")
 	// Stop the sensor, and kill it just as a request arrives, while the execd waits for the answer.
 	c.Root().MustSh("kill -STOP " + pid + "; read -r -t 60 </proc/" + pid + "/fd/0; kill -KILL " + pid)
 	equal(t, "the next job's GPU", c.Started(c.Alice().Qsub("-l", "gpu=1", c.Work())).Visible, "0")

@@ -23,7 +23,7 @@ func (s *soak) faults() []fault {
 		{"epilog hunts", func(string) { s.count["epilogs killed"] += len(s.kill("epilog")) }},
 		{"launcher hunts", func(string) { s.count["launchers killed"] += s.excuse(s.kill("launch")) }},
 		{"shepherd hunts", func(string) { s.count["shepherds killed"] += s.excuse(s.kill("sge_shepherd")) }},
-		{"sensors killed", func(host string) { _, _ = s.Root().Sh("kill -KILL $(" + sensorPID(s.Cell, host) + ")") }},
+		{"sensors killed", func(host string) { _, _ = s.Root().Sh("kill -KILL " + s.SensorPID(host)) }},
 		{"execds killed", s.restartExecd},
 		{"qmaster restarts", func(string) {
 			s.Root().MustSh(`pid=$(pgrep -x sge_qmaster); kill $pid; while kill -0 $pid 2>/dev/null; do sleep 0.1; done; sge_qmaster >/dev/null 2>&1`)
