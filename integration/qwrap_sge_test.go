@@ -54,8 +54,13 @@ func (l lab) submit(flags string, args ...string) string {
 
 func TestQwrapRunsTwelveJobsOnTwoGPUs(t *testing.T) {
 	l := startLab(t, 2)
-	l.alice.MustSh(fmt.Sprintf(`for i in $(seq 10 17); do qwrap --delay 1 submit -N work$i %s 0.5; done`, l.named))
+	// The first two keep both GPUs until the third has met the shortage.
+	l.Started(l.submit("", "-N", "work10", l.named, "until", "go"))
+	l.Started(l.submit("", "-N", "work11", l.named, "until", "go"))
+	l.alice.MustSh(fmt.Sprintf(`for i in $(seq 12 17); do qwrap --delay 1 submit -N work$i %s 0.5; done`, l.named))
 	l.bob.MustSh(fmt.Sprintf(`for i in $(seq 18 21); do qsub -N work$i %s %s 0.5; done`, l.example("train.sh"), l.named))
+	l.logs(l.alice, "3", "is resubmitted as job")
+	l.Signal("go")
 	l.AssertClean()
 	var works []string
 	for _, line := range l.names() {
@@ -67,7 +72,7 @@ func TestQwrapRunsTwelveJobsOnTwoGPUs(t *testing.T) {
 	slices.Sort(works)
 	equal(t, "the work", strings.ReplaceAll(strings.Join(works, " "), "work", ""), "10 11 12 13 14 15 16 17 18 19 20 21")
 	equal(t, "finished", len(l.Finished()), 12)
-	contains(t, l.Root().MustSh("cat "+l.Path("cell/home")+"/*/work* "+l.Path("cell/home")+"/work* 2>/dev/null || true"), "is resubmitted as job", "(try 1 of 1000)")
+	contains(t, l.alice.Log("3"), "(try 1 of 1000)")
 }
 
 func TestQwrapKeepsIDsThatMatter(t *testing.T) {
