@@ -24,11 +24,13 @@ build: static nvmlprobe manual
 static:
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(BUILD)/bin/ ./gpulease ./qwrap
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(LIBEXEC)/ ./loadsensor ./prolog ./epilog
-ifeq ($(GOARCH),amd64) # for jobs whose memory limit cannot be lifted; see scripts/launch
+	@[ "$$(head -c 2 $(LIBEXEC)/launch 2>/dev/null)" != '#!' ] || rm $(LIBEXEC)/launch # go does not overwrite an earlier release's script
+	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GO) build -trimpath -buildvcs=false -buildmode=exe -ldflags '-s -w -E main.entry' -o $(LIBEXEC)/ ./launch
+ifeq ($(GOARCH),amd64) # for jobs whose memory limit cannot be lifted; see launch/process.go
 	CGO_ENABLED=0 GOARCH=386 $(GOBUILD) -o $(LIBEXEC)/prolog32 ./prolog
 	CGO_ENABLED=0 GOARCH=386 $(GOBUILD) -o $(LIBEXEC)/epilog32 ./epilog
 endif
-	install -m 755 scripts/launch scripts/starter $(LIBEXEC)
+	install -m 755 scripts/starter $(LIBEXEC)
 
 nvmlprobe:
 	@if command -v $(firstword $(CC)) >/dev/null; then \

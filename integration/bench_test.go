@@ -42,7 +42,7 @@ type contender struct{ name, line string }
 // timeHooks runs the whole prolog, the whole epilog and others in turn, as the shepherd of job 1.
 // It reports and returns the median time that each takes beyond an empty program's.
 func timeHooks(b *testing.B, c *cluster.Cell, shepherd string, others ...contender) map[string]float64 {
-	launch := "/usr/bin/env -i " + c.Libexec("launch")
+	launch := c.Libexec("launch")
 	commands := append([]contender{{"empty", "/bin/true"}, {"prolog", launch + " prolog"}, {"epilog", launch + " epilog"}}, others...)
 	loop := fmt.Sprintf("cd %s; export JOB_ID=1 SGE_JOB_SPOOL_DIR=$PWD; for round in {1..201}; do : >environment\n", c.Path("execd/active_jobs/1.1"))
 	for _, command := range commands {
@@ -116,7 +116,7 @@ func BenchmarkConcurrentPrologs(b *testing.B) {
 		for _, count := range []int{16, 64, 128} {
 			out := c.On("node1").MustSh(fmt.Sprintf(`cd %[1]s; mkfifo -m 600 ../done; exec 3<>../done; rm ../done
 				start=${EPOCHREALTIME/.}
-				for n in {2..%[2]d}; do (cd $n.1; exec env -i %[3]s -c '/usr/bin/env -i %[4]s prolog 2>/dev/null; echo $? >&3; read -r <&4') 4<>%[5]s & done
+				for n in {2..%[2]d}; do (cd $n.1; exec env -i %[3]s -c '%[4]s prolog 2>/dev/null; echo $? >&3; read -r <&4') 4<>%[5]s & done
 				for n in {2..%[2]d}; do read -r -u 3 status; echo $status; done
 				echo $((${EPOCHREALTIME/.} - start)); kill $(jobs -p); wait`,
 				c.Path("execd/active_jobs"), count+1, shepherd, c.Libexec("launch"), idleFifo(c)))

@@ -15,7 +15,7 @@ func TestBinariesAreStaticAndSmall(t *testing.T) {
 	t.Parallel()
 	in := cluster.Install(t, 0, "")
 	hooks, _ := filepath.Glob(in.Libexec("*log*"))
-	for _, path := range append(hooks, in.Libexec("loadsensor"), in.Bin("gpulease"), in.Bin("qwrap")) {
+	for _, path := range append(hooks, in.Libexec("launch"), in.Libexec("loadsensor"), in.Bin("gpulease"), in.Bin("qwrap")) {
 		binary, err := elf.Open(path)
 		in.Check(err)
 		equal(t, path+" needs a loader", slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }), false)

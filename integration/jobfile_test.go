@@ -61,7 +61,7 @@ func TestTheQmasterIsAskedOnlyForAnUnknownJobFile(t *testing.T) {
 	c.Root().MustSh("qconf -ds node1; qconf -dh node1")
 	expectCounts(t, c, map[string]int{"-l gpu=2": 2, "": 0})
 
-	spoil := c.Write("spoil", "#!/bin/sh\nfor file in "+c.Spool("node1", "jobs/00/0000")+"/*; do echo >>$file; done\nexec /usr/bin/env -i "+c.Libexec("launch")+" prolog\n")
+	spoil := c.Write("spoil", "#!/bin/sh\nfor file in "+c.Spool("node1", "jobs/00/0000")+"/*; do echo >>$file; done\nexec "+c.Libexec("launch")+" prolog\n")
 	c.Root().Must("qconf", "-mattr", "queue", "prolog", "root@"+spoil, "all.q")
 	job := c.Alice().Qsub("-l", "gpu=1", c.Work(), "0", "\x01\xff<")
 	c.Await("the refusal", func() bool { return strings.Contains(c.Alice().Log(job), "its request cannot be read") })

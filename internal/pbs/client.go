@@ -18,7 +18,7 @@ const (
 )
 
 func (c Conf) command(name string, args ...string) run.Command {
-	return run.Command{Path: filepath.Join(c.Exec, "bin", name), Args: args, Timeout: clientTimeout}
+	return run.Command{Path: filepath.Join(c.Exec, "bin", name), Args: args, Dir: "/", Timeout: clientTimeout}
 }
 
 func (c Conf) call(ctx context.Context, name string, args ...string) (string, error) {

@@ -62,6 +62,6 @@ func system(name string, args ...string) string {
 	if err != nil {
 		return ""
 	}
-	out, _ := run.Command{Path: path, Args: args, Env: []string{}, Timeout: 5 * time.Second}.Output(context.Background())
+	out, _ := run.Command{Path: path, Args: args, Env: []string{}, Dir: "/", Timeout: 5 * time.Second}.Output(context.Background())
 	return string(out)
 }

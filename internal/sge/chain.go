@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -39,8 +38,11 @@ func (j *jobHook) runChained(ctx context.Context, ownerUID int) error {
 	if err != nil {
 		return err
 	}
-	if account.UID != ownerUID {
-		variables = slices.DeleteFunc(variables, isDangerous)
+	execd := proc.Environ(j.shepherd.PID)
+	if account.UID == ownerUID {
+		variables = append(execd, variables...)
+	} else {
+		variables = forAnotherUser(variables, execd)
 	}
 	for name, link := range map[string]string{"STDOUT": "fd/1", "STDERR": "fd/2", "CWD": "cwd"} {
 		if target, err := os.Readlink("/proc/self/" + link); err == nil {
@@ -48,7 +50,7 @@ func (j *jobHook) runChained(ctx context.Context, ownerUID int) error {
 		}
 	}
 	command := run.Command{
-		Path: path, Args: j.line.old[1:], Env: append(proc.Environ(j.shepherd.PID), variables...),
+		Path: path, Args: j.line.old[1:], Env: variables,
 		Stdout: os.Stdout, Stderr: os.Stderr, Timeout: chainTimeout,
 	}
 	if account.UID != os.Geteuid() {
@@ -66,20 +68,4 @@ func (j *jobHook) runChained(ctx context.Context, ownerUID int) error {
 		return fmt.Errorf("the site's own hook: %w", err)
 	}
 	return nil
-}
-
-// isDangerous picks out the variables by which a submitter could run code as another user
-// in any script. The shepherd drops the like of them before a root@ hook.
-func isDangerous(variable string) bool {
-	name, _, _ := strings.Cut(variable, "=")
-	for _, prefix := range []string{"LD_", "BASH_FUNC_", "MALLOC_", "PYTHON", "PERL", "RUBY", "KRB"} {
-		if strings.HasPrefix(name, prefix) {
-			return true
-		}
-	}
-	return slices.Contains([]string{
-		"BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "PS4", "IFS", "CDPATH", "GLOBIGNORE", "ZDOTDIR", "TMPDIR",
-		"GCONV_PATH", "GETCONF_DIR", "GLIBC_TUNABLES", "HOSTALIASES", "LOCALDOMAIN", "LOCPATH", "NIS_PATH",
-		"NLSPATH", "RESOLV_HOST_CONF", "RES_OPTIONS", "TZDIR",
-	}, name)
 }

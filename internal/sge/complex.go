@@ -14,11 +14,13 @@ type names struct {
 	gpu, free, total          string
 	memory, model, capability string
 	state, time               string
+	// launcher is a load value without a complex. Only a release with the static launcher reports it.
+	launcher string
 }
 
 func complexNames(resource config.Name) names {
 	r := string(resource)
-	return names{r, r + "_free", r + "_total", r + "_mem", r + "_type", r + "_cc", r + "_state", r + "_time"}
+	return names{r, r + "_free", r + "_total", r + "_mem", r + "_type", r + "_cc", r + "_state", r + "_time", r + "_launcher"}
 }
 
 // definitions gives each complex as set-up defines it.

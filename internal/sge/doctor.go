@@ -91,8 +91,8 @@ func checkHooks(f *doctor.Findings, queue settings, byDefault charge, again stri
 			switch line, ours := parseSetting(s.value); {
 			case !ours:
 				f.Fault("hooks", fmt.Sprintf("the %s of %s is not gpulease's: %s", hook, where(s), s.value), again)
-			case !strings.HasPrefix(s.value, cleanStart):
-				f.Fault("hooks", fmt.Sprintf("the %s of %s does not start with %q, so it is not root's or sees the submitter's variables", hook, where(s), cleanStart), again)
+			case !startsSafely(s.value):
+				f.Fault("hooks", fmt.Sprintf("the %s of %s does not start with root@ and the launcher, so a submitter's variables can act on a program that is not theirs", hook, where(s)), again)
 			case rival(line) != "":
 				f.Fault("hooks", fmt.Sprintf("the %s of %s also runs %s, which assigns GPUs too", hook, where(s), rival(line)), again+" --replace")
 			case hook == "prolog" && line.byDefault != byDefault:
@@ -125,6 +125,8 @@ func checkHosts(f *doctor.Findings, at site, n names, submitHosts []string, agai
 			f.Fault(host.name, "it does not run the load sensor", again)
 		case r.Problem != "":
 			f.Fault(host.name, r.Problem, "run gpulease doctor there, and read its execd's messages file and syslog")
+		case hasOldLauncher(host, n):
+			f.Fault(host.name, "its launcher is the shell script of an earlier release, which a submitter's variables can act on", "install this release there")
 		case err != nil:
 			f.Fault(host.name, "it has no "+n.gpu+" in complex_values, so any number of GPU jobs can start there", again)
 		case capacity != float64(r.total):

@@ -20,7 +20,7 @@ const (
 
 // hookLine is the arguments in a queue's prolog or epilog setting:
 //
-//	root@/usr/bin/env -i PREFIX/libexec/gpulease/launch prolog [--default 1/JOB] [--starter PATH] [--then OLD...]
+//	root@PREFIX/libexec/gpulease/launch prolog [--default 1/JOB] [--starter PATH] [--then OLD...]
 //
 // The setting reaches each host with each job, so it carries what a host could not know otherwise.
 type hookLine struct {
@@ -30,14 +30,20 @@ type hookLine struct {
 	old       []string
 }
 
-// The launcher must be root's, and see none of the submitter's variables: GOMEMLIMIT=4GB alone would kill a hook.
 const (
-	cleanStart = "root@/usr/bin/env -i "
-	launcher   = "launch"
+	asRoot   = "root@"
+	launcher = "launch"
 )
 
+// startsSafely reports whether a setting runs the launcher as root, with no program before it.
+// Any other, even the env -i of earlier releases, would start with the submitter's loader variables.
+func startsSafely(setting string) bool {
+	first, _, _ := strings.Cut(setting, " ")
+	return strings.HasPrefix(first, asRoot) && isOurs(first, launcher)
+}
+
 func (h hookLine) format(tree install.Tree, hook string) string {
-	words := []string{cleanStart + tree.Libexec(launcher), hook}
+	words := []string{asRoot + tree.Libexec(launcher), hook}
 	if h.byDefault != (charge{}) {
 		words = append(words, "--default", fmt.Sprintf("%g/%v", h.byDefault.Amount, h.byDefault.Per))
 	}

@@ -43,6 +43,7 @@ func loadValues(g glance, number int, now time.Time) settings {
 		{n.capability, fmt.Sprintf("%g", best.Capability)},
 		{n.state, digest},
 		{n.time, strconv.FormatInt(now.Unix(), 10)},
+		{n.launcher, "static"},
 	}
 }
 

@@ -92,6 +92,9 @@ func (s Setup) Install(ctx context.Context) error {
 			return err
 		}
 	}
+	if len(hooks) > 0 {
+		hooks = slices.Insert(hooks, 0, s.launcherStep(at, n))
+	}
 	if err := s.Runner.Run(ctx, hooks...); err != nil {
 		return err
 	}
@@ -244,22 +247,49 @@ func (s Setup) awaitSensors(ctx context.Context, at site, n names) (reports []ho
 	return reports, err
 }
 
-// waitStep reads the hosts' reports until pending has no more to say against them.
-func (s Setup) waitStep(until string, at site, n names, pending func([]hostReport) error) plan.Step {
+// launcherStep keeps the hook lines from starting with an earlier release's launcher, which is a shell script.
+func (s Setup) launcherStep(at site, n names) plan.Step {
+	var hostNames []string
+	for _, host := range at.hosts {
+		hostNames = append(hostNames, host.name)
+	}
+	return s.pollStep("see that every host has this release's launcher", at, func(ctx context.Context) (pending, err error) {
+		hosts, err := s.Client.execHosts(ctx, hostNames)
+		hostNames = nil
+		for _, host := range hosts {
+			if hasOldLauncher(host, n) {
+				hostNames = append(hostNames, host.name)
+				pending = fmt.Errorf("an earlier release runs on %s; install this one there first", strings.Join(hostNames, ", "))
+			}
+		}
+		return pending, err
+	})
+}
+
+// waitStep reads the hosts' reports until check has no more to say against them.
+func (s Setup) waitStep(until string, at site, n names, check func([]hostReport) error) plan.Step {
+	return s.pollStep("wait for the sensors to "+until, at, func(ctx context.Context) (pending, err error) {
+		loads, err := s.Client.loads(ctx, n)
+		if err != nil {
+			return nil, err
+		}
+		return check(s.reports(at, n, func(h execHost) settings { return loads[h.name] })), nil
+	})
+}
+
+// pollStep repeats check until nothing is pending, for as long as the hosts' reports may need.
+func (s Setup) pollStep(what string, at site, check func(context.Context) (pending, err error)) plan.Step {
 	var slowest time.Duration
 	for _, host := range at.hosts {
 		slowest = max(slowest, reportTime(host.effective(at.global, "load_report_time")))
 	}
 	// One report brings the new configuration, one starts the sensor, and one carries its values.
 	patience := 4*slowest + s.Config.Probe.Timeout.Duration + 30*time.Second
-	return plan.Step{What: fmt.Sprintf("wait for the sensors to %s, for up to %v", until, patience), Do: func(ctx context.Context) error {
+	return plan.Step{What: fmt.Sprintf("%s, for up to %v", what, patience), Do: func(ctx context.Context) error {
 		for deadline := time.Now().Add(patience); ; time.Sleep(min(max(slowest/10, 250*time.Millisecond), 3*time.Second)) {
-			loads, err := s.Client.loads(ctx, n)
-			if err != nil {
-				return err
-			}
-			if err = pending(s.reports(at, n, func(h execHost) settings { return loads[h.name] })); err == nil || time.Now().After(deadline) {
-				return err
+			pending, err := check(ctx)
+			if err != nil || pending == nil || time.Now().After(deadline) {
+				return cmp.Or(err, pending)
 			}
 		}
 	}}

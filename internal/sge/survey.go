@@ -102,6 +102,11 @@ func (h execHost) effective(global settings, name string) string {
 	return global.get(name)
 }
 
+// hasOldLauncher reports whether a host's sensor is of a release whose launcher is a shell script.
+func hasOldLauncher(h execHost, n names) bool {
+	return h.load.get(n.state) != "" && h.load.get(n.launcher) == ""
+}
+
 // sensors lists the programs of a load_sensor setting.
 func sensors(setting string) []string {
 	if isNone(setting) {
