@@ -60,7 +60,7 @@ install: build
 		install -m 755 $(BUILD)/$$file "$$root/$$file.new"; mv -f "$$root/$$file.new" "$$root/$$file"; \
 	done; \
 	for file in $$(cd $(BUILD) && find share -type f); do install -D -m 644 $(BUILD)/$$file "$$root/$$file"; done; \
-	for file in profile.sh profile.csh; do \
+	for file in profile.sh profile.csh apptainer.env; do \
 		sed 's|@PREFIX@|$(PREFIX)|' scripts/$$file >"$$root/share/gpulease/$$file"; \
 	done; \
 	echo "installed in $$root"

@@ -41,22 +41,22 @@ func (c *envCmd) Run(a *app) error {
 		if l, err = ownLease(live, os.Getuid(), c.Job); err != nil {
 			return err
 		}
-		// This shell is outside the job's confinement, where indices do not start at 0.
-		if len(l.Cgroups) > 0 {
-			l.Assignment.Visible = l.Assignment.Runtime
-		}
 	}
 	if c.Profile && l.Assignment.Nice > 0 {
 		_ = unix.Setpriority(unix.PRIO_PGRP, 0, l.Assignment.Nice) // the login shell's group
 	}
 	caller, _ := proc.Stat(os.Getppid())
-	for _, variable := range l.Variables() {
+	set, remove := "export %s=%s;\n", "unset %s;\n"
+	if c.Shell == "csh" || c.Shell == "auto" && strings.HasSuffix(caller.Name, "csh") {
+		set, remove = "setenv %s %s;\n", "unsetenv %s;\n"
+	}
+	variables := l.For(os.Getpid()).Variables(n.Tree)
+	for _, variable := range variables.Set {
 		name, value, _ := strings.Cut(variable, "=")
-		if c.Shell == "csh" || c.Shell == "auto" && strings.HasSuffix(caller.Name, "csh") {
-			fmt.Fprintf(a.stdout, "setenv %s %s;\n", name, text.Quote(value))
-		} else {
-			fmt.Fprintf(a.stdout, "export %s=%s;\n", name, text.Quote(value))
-		}
+		fmt.Fprintf(a.stdout, set, name, text.Quote(value))
+	}
+	for _, name := range variables.Remove {
+		fmt.Fprintf(a.stdout, remove, name)
 	}
 	return nil
 }

@@ -26,12 +26,12 @@ func (c *drainCmd) Run(a *app) error {
 	if len([]rune(c.Reason)) > reasonLimit {
 		return fmt.Errorf("the reason is longer than %d characters; shorten it", reasonLimit)
 	}
-	return service(a, c.GPUs, func(h hook.Hook, devices node.View) error {
+	return service(a, c.GPUs, func(n *node.Node, devices node.View) error {
 		var drains []lease.Drain
 		for _, d := range devices {
 			drains = append(drains, lease.Drain{ID: d.ID(), Reason: c.Reason, Time: time.Now()})
 		}
-		return h.Drain(a.ctx, drains)
+		return n.Drain(a.ctx, drains)
 	})
 }
 
@@ -40,11 +40,11 @@ type resumeCmd struct {
 }
 
 func (c *resumeCmd) Run(a *app) error {
-	return service(a, c.GPUs, func(h hook.Hook, devices node.View) error { return h.Resume(a.ctx, devices) })
+	return service(a, c.GPUs, func(n *node.Node, devices node.View) error { return n.Resume(a.ctx, devices) })
 }
 
 // service changes the named devices, then prints how each stands.
-func service(a *app, names []string, change func(hook.Hook, node.View) error) error {
+func service(a *app, names []string, change func(*node.Node, node.View) error) error {
 	n, err := node.Open()
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func service(a *app, names []string, change func(hook.Hook, node.View) error) er
 		}
 		devices = append(devices, named...)
 	}
-	if err := change(hook.Hook{Node: n}, devices); err != nil {
+	if err := change(n, devices); err != nil {
 		return needsRoot(err)
 	}
 	if view, err = n.Look(a.ctx, probe.Occupancy); err != nil {
@@ -95,7 +95,7 @@ func (c *releaseCmd) Run(a *app) error {
 		fmt.Fprintf(a.stdout, "job %s holds nothing on %s\n", text.Plain(c.Job), n.Store.Host)
 	}
 	for _, l := range revoked {
-		fmt.Fprintf(a.stdout, "job %s is released; it had GPU %s\n", l.Job, cmp.Or(l.Assignment.Labels, "none"))
+		fmt.Fprintf(a.stdout, "job %s is released; it had GPU %s\n", l.Job, cmp.Or(l.Assignment.Labels.String(), "none"))
 	}
 	return nil
 }

@@ -190,7 +190,7 @@ func TestQwrapChoosesByTheUsersRule(t *testing.T) {
 		size(1, 49152, 4096)
 		size(2, 8192, 0)
 		size(3, 24576, 100)
-		c[0].Display, c[3].Name, c[3].Capability = true, "NVIDIA A100-PCIE", 8.0
+		c[0].Display, c[3].Name, c[3].Capability = new(true), "NVIDIA A100-PCIE", 8.0
 		c[4].Processes = []gpu.Process{{PID: 1, Type: gpu.Compute}}
 	})
 	for flags, want := range map[string]string{

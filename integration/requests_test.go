@@ -140,7 +140,7 @@ func TestAMixedHostGivesTheRightCard(t *testing.T) {
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{Hosts: 3, GPUs: 2, Bare: true, Settings: "[gpus]\nexclude = [\"display\"]"})
 	mixed := cluster.GPUs("node2", 4)
-	mixed[0].Display = true
+	mixed[0].Display = new(true)
 	mixed[2].Name, mixed[2].MemoryTotalMiB, mixed[2].Capability, mixed[2].CPUs = "NVIDIA A100-SXM4-40GB", new(int64(40960)), 8.0, "8-15"
 	mixed[3].Name, mixed[3].Capability = "NVIDIA GeForce RTX 3060", 8.6
 	c.SetGPUs("node2", mixed)

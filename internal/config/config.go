@@ -2,7 +2,10 @@
 // that names the file, the line and the fix.
 package config
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Config is the configuration of one host. docs/configuration.md describes each key.
 type Config struct {
@@ -26,16 +29,18 @@ type Probe struct {
 	NVML      Path     `toml:"nvml"`
 	NvidiaSMI Path     `toml:"nvidia_smi"`
 	Simulate  Path     `toml:"simulate"`
+	Sysfs     Path     `toml:"sysfs"`
 	Timeout   Duration `toml:"timeout"`
 	Interval  Duration `toml:"interval"`
 }
 
 // GPUs says which devices may be given out.
 type GPUs struct {
-	Exclude     []Selector `toml:"exclude"`
-	BusyMemory  Size       `toml:"busy_memory"`
-	SharedMPS   bool       `toml:"shared_mps"`
-	LegacyLocks Path       `toml:"legacy_locks"`
+	Exclude         []Selector `toml:"exclude"`
+	BusyMemory      Size       `toml:"busy_memory"`
+	DesktopPrograms []Glob     `toml:"desktop_programs"`
+	SharedMPS       bool       `toml:"shared_mps"`
+	LegacyLocks     Path       `toml:"legacy_locks"`
 }
 
 // Job says what a job gets beside its GPUs.
@@ -52,6 +57,7 @@ type Job struct {
 type Health struct {
 	Check   Path     `toml:"check"`
 	Timeout Duration `toml:"timeout"`
+	Xids    []uint16 `toml:"xids"`
 	XidHold Duration `toml:"xid_hold"`
 }
 
@@ -86,10 +92,27 @@ func Default() Config {
 		Resource: "gpu",
 		StateDir: "/run/gpulease",
 		DataDir:  "/var/lib/gpulease",
-		Probe:    Probe{Source: Auto, Timeout: Duration{20 * time.Second}, Interval: Duration{15 * time.Second}},
-		GPUs:     GPUs{BusyMemory: Size{64 << 20}},
-		Job:      Job{Announce: true, Summary: true},
-		Health:   Health{Timeout: Duration{10 * time.Minute}, XidHold: Duration{24 * time.Hour}},
-		Usage:    Usage{MaxSize: Size{64 << 20}},
+		// Eight cards without persistence mode can need 30 s to start, and a host with MIG takes two calls.
+		Probe:  Probe{Source: Auto, Sysfs: "/sys", Timeout: Duration{90 * time.Second}, Interval: Duration{15 * time.Second}},
+		GPUs:   GPUs{BusyMemory: Size{64 << 20}, DesktopPrograms: desktopPrograms()},
+		Job:    Job{Announce: true, Summary: true},
+		Health: Health{Timeout: Duration{10 * time.Minute}, Xids: hardwareXids(), XidHold: Duration{24 * time.Hour}},
+		Usage:  Usage{MaxSize: Size{64 << 20}},
 	}
+}
+
+// desktopPrograms are desktops, browsers and remote desktop services, which open compute contexts for video and drawing.
+func desktopPrograms() (globs []Glob) {
+	const names = `Xorg Xwayland gnome-* mutter* kwin* plasmashell cosmic-* xdg-desktop-portal* nautilus ptyxis snapd-desktop-*
+		chrome chromium* firefox* msedge brave opera vivaldi* thunderbird* electron code cursor slack discord zoom teams* spotify
+		krdp* xrdp* Xvnc Xdcv dcvagent nx*.bin rustdesk anydesk teamviewer* sunshine parsecd pcoip-*`
+	for name := range strings.FieldsSeq(names) {
+		globs = append(globs, Glob{name})
+	}
+	return globs
+}
+
+// hardwareXids are the codes for which NVIDIA's Xid catalogue calls for a reset, a reboot or a repair.
+func hardwareXids() []uint16 {
+	return []uint16{46, 48, 54, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 142, 143, 144, 145, 146, 147, 148, 149, 150, 151, 155, 156, 158}
 }

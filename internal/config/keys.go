@@ -56,6 +56,8 @@ func expectation(name string) string {
 		switch {
 		case key.kind.Kind() == reflect.Bool:
 			return "set it once, to true or false, in lower case and without quotes"
+		case key.kind == reflect.TypeFor[[]uint16]():
+			return "set it once, to a list of numbers such as [48, 79]"
 		case key.kind.Kind() == reflect.Slice:
 			return `set it once, to a list such as ["a", "b"]`
 		case key.kind == reflect.TypeFor[Nice]():

@@ -95,7 +95,7 @@ func Parse(data []byte, file, host string) (Config, error) {
 			file, lineWith(data, "simulate"))
 	}
 	for _, p := range []*Path{
-		&cfg.StateDir, &cfg.DataDir, &cfg.Probe.NVML, &cfg.Probe.NvidiaSMI, &cfg.Probe.Simulate,
+		&cfg.StateDir, &cfg.DataDir, &cfg.Probe.NVML, &cfg.Probe.NvidiaSMI, &cfg.Probe.Simulate, &cfg.Probe.Sysfs,
 		&cfg.GPUs.LegacyLocks, &cfg.Health.Check, &cfg.Metrics.Textfile,
 	} {
 		*p = Path(strings.ReplaceAll(string(*p), "{host}", host))

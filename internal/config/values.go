@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -117,6 +118,26 @@ func (n *Nice) UnmarshalText(text []byte) error {
 	}
 	n.Value = v
 	return nil
+}
+
+// Glob is a pattern of names, with *, ? and [...].
+type Glob struct {
+	Pattern string `toml:"-"`
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (g *Glob) UnmarshalText(text []byte) error {
+	if _, err := path.Match(string(text), ""); err != nil || strings.Contains(string(text), "/") {
+		return fmt.Errorf(`%q is no pattern of names; write one without a directory, such as "chrome" or "gnome-*"`, text)
+	}
+	g.Pattern = string(text)
+	return nil
+}
+
+// Matches ignores letter case.
+func (g Glob) Matches(name string) bool {
+	matches, _ := path.Match(strings.ToLower(g.Pattern), strings.ToLower(name))
+	return matches
 }
 
 // Selector names GPUs: an index, a UUID, a bus id, or Display.

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // nameLimit keeps a directory's name well under NAME_MAX.
@@ -102,4 +105,20 @@ func cgroupMounts(mountinfo string) (v1, v2 []mount) {
 		}
 	}
 	return v1, v2
+}
+
+// HidesGPUs reports whether this process is in a job's group, or in any other cgroup that denies it a GPU.
+func HidesGPUs() bool {
+	cgroups, _ := os.ReadFile("/proc/self/cgroup")
+	nodes, _ := filepath.Glob("/dev/nvidia[0-9]*")
+	// access(2) asks the cgroup, and does not start the card as open(2) would.
+	return strings.Contains(string(cgroups), "/"+prefix) ||
+		slices.ContainsFunc(nodes, func(node string) bool { return errors.Is(syscall.Access(node, unix.R_OK), unix.EPERM) })
+}
+
+// Contains reports whether a process is in the group, or in one below it.
+func (g Group) Contains(pid int) bool {
+	cgroups, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup")
+	name := "/" + filepath.Base(g.Path)
+	return strings.Contains(string(cgroups), name+"\n") || strings.Contains(string(cgroups), name+"/")
 }

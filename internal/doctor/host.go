@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -25,12 +26,20 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 			f.Warn("health check", err.Error()+"; jobs here run untested", "install it, or remove check from [health]")
 		}
 	}
+	if drains, _ := n.Store.ReadDrains(); n.Config.Health.Check != "" && drains.BrokenCheck.Status != 0 {
+		f.Fault("health check", "it fails alike on every GPU, so jobs here run untested: "+drains.BrokenCheck.Detail,
+			"run it by hand with the argument 0, and repair or rebuild it; this finding goes when it next passes for a job")
+	}
 	ledger, err := n.Store.Read()
 	if err != nil {
 		f.Fault("ledger", err.Error(), "if this lasts, see that the load sensor or the periodic hook runs")
 	}
 
-	inventory, err := n.Prober.Probe(ctx, probe.Full)
+	// A longer deadline tells a slow driver from one that hangs.
+	patient, started := n.Prober, time.Now()
+	patient.Config.Timeout.Duration *= 3
+	inventory, err := patient.Probe(ctx, probe.Full)
+	took := time.Since(started)
 	absent := errors.Is(err, probe.ErrNoDriver) || err == nil && len(inventory.GPUs) == 0 ||
 		n.Config.Probe.Source == config.Simulate && errors.Is(err, os.ErrNotExist)
 	switch {
@@ -40,11 +49,19 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 	case absent && err == nil:
 		f.Fault("driver", "no GPU is found", "see that nvidia-smi -L lists them")
 		return f
+	case probe.TimedOut(err):
+		f.Fault("driver", err.Error(), "if persistence mode is on already, the driver hangs: read the kernel log, then reboot")
+		return f
 	case err != nil:
 		f.Fault("driver", err.Error(), "see that the NVIDIA driver is loaded and nvidia-smi -L answers; name it or its library under [probe] if it lies in an unusual place")
 		return f
 	}
 	f.OK("driver", fmt.Sprintf("%s, version %s, read through %s", text.Count(len(inventory.GPUs), "GPU"), cmp.Or(inventory.Driver, "unknown"), inventory.Source))
+	checkSpeed(&f, took, n.Config.Probe.Timeout.Duration)
+	for _, card := range inventory.Unused {
+		f.Warn("driver", fmt.Sprintf("the NVIDIA card at %s is on the PCI bus, but its driver is %s", card.BusID, cmp.Or(card.Driver, "missing")),
+			"unless that is meant, look for its address in the kernel log: dmesg | grep "+card.BusID)
+	}
 	if inventory.Fallback != "" {
 		f.Warn("NVML", "nvidia-smi stands in, which is slower, because: "+inventory.Fallback,
 			"build nvmlprobe on this system (make install), or name libnvidia-ml.so.1 as nvml under [probe]")
@@ -70,6 +87,18 @@ func describeConfig(path string) string {
 		return "the defaults hold, since there is no " + path
 	}
 	return path + " is valid"
+}
+
+// slowProbe is far above what a probe takes with persistence mode on.
+const slowProbe = 5 * time.Second
+
+func checkSpeed(f *Findings, took, timeout time.Duration) {
+	took = took.Round(100 * time.Millisecond)
+	if took > timeout {
+		f.Fault("driver", fmt.Sprintf("a probe takes %v, but is given %v, so no GPU is offered", took, timeout), probe.SlowDriverFix)
+	} else if took > slowProbe {
+		f.Warn("driver", fmt.Sprintf("a probe takes %v, and each job waits that long at its start and end", took), probe.SlowDriverFix)
+	}
 }
 
 func checkDevices(f *Findings, view node.View) {

@@ -19,9 +19,13 @@ type Inventory struct {
 	// Source is "nvml", "nvidia-smi" or "simulate".
 	Source string `json:"-"`
 	// Fallback says why NVML was not used, when nvidia-smi stood in for it.
-	Fallback string   `json:"-"`
-	GPUs     []Device `json:"gpus"`
+	Fallback string       `json:"-"`
+	GPUs     []Device     `json:"gpus"`
+	Unused   []UnusedCard `json:"-"`
 }
+
+// UnusedCard is a card on the PCI bus that another driver has taken, or none.
+type UnusedCard struct{ BusID, Driver string }
 
 // Device is a card, or a MIG slice of one.
 type Device struct {
@@ -36,13 +40,22 @@ type Device struct {
 	Name       string  `json:"name,omitempty"`
 	Capability float64 `json:"compute_capability,omitempty"` // 8.6; 0 when unknown
 
-	MemoryTotalMiB *int64    `json:"memory_total_mib,omitempty"`
-	MemoryUsedMiB  *int64    `json:"memory_used_mib,omitempty"` // without the driver's reserve
-	Utilization    *int      `json:"utilization_percent,omitempty"`
-	EnergyMJ       *uint64   `json:"energy_mj,omitempty"` // millijoules since the driver loaded
-	Processes      []Process `json:"processes,omitzero"`
+	MemoryTotalMiB *int64 `json:"memory_total_mib,omitempty"`
+	MemoryUsedMiB  *int64 `json:"memory_used_mib,omitempty"` // without the driver's reserve
+	// MemoryReservedMiB is the driver's own part of the total.
+	MemoryReservedMiB int64 `json:"memory_reserved_mib,omitempty"`
+	// SystemMemory is set where the operating system manages the GPU's memory, as on Grace
+	// and GB10. What is in use then includes caches, and says nothing of programs on the GPU.
+	SystemMemory bool `json:"system_memory,omitempty"`
 
-	Display     bool        `json:"display,omitempty"`
+	Utilization *int      `json:"utilization_percent,omitempty"`
+	EnergyMJ    *uint64   `json:"energy_mj,omitempty"` // millijoules since the driver loaded
+	Processes   []Process `json:"processes,omitzero"`
+
+	// Unreadable is set when the driver's answer does not show whether the device is in use.
+	Unreadable bool `json:"unreadable,omitempty"`
+
+	Display     *bool       `json:"display,omitempty"`
 	Persistence *bool       `json:"persistence,omitempty"`
 	ComputeMode ComputeMode `json:"compute_mode,omitempty"`
 
@@ -52,9 +65,11 @@ type Device struct {
 	// MIG is set on a card that is split. Only its Slices can be leased.
 	MIG    bool     `json:"mig,omitempty"`
 	Slices []Device `json:"slices,omitempty"`
+	// Instance is the GPU instance that a slice is part of.
+	Instance *int `json:"gpu_instance,omitempty"`
 }
 
-// Health is what the driver says is wrong with a card. The zero value is a sound card.
+// Health is what the driver says is wrong with a card. The zero value is a healthy card.
 type Health struct {
 	// Lost is the driver's error for a card that it cannot reach.
 	Lost       string `json:"lost,omitempty"`
@@ -64,12 +79,23 @@ type Health struct {
 	RemapPending bool   `json:"remap_pending,omitempty"`
 	RemapFailed  bool   `json:"remap_failed,omitempty"`
 	Xids         []Xid  `json:"xids,omitempty"`
+	// Fabric says what is wrong with the card's NVSwitch fabric.
+	Fabric string `json:"fabric,omitempty"`
 }
+
+// The values of Health.Fabric. CUDA cannot start on such a card.
+const (
+	FabricNotReady  = "not ready"
+	FabricFailed    = "not set up, after an error"
+	FabricUnhealthy = "unhealthy"
+)
 
 // Xid is an error that the driver wrote to the kernel log.
 type Xid struct {
 	Code int       `json:"code"`
 	Time time.Time `json:"time,omitzero"`
+	// Instance is set for an error of one MIG GPU instance.
+	Instance *int `json:"gpu_instance,omitempty"`
 }
 
 // Links says how a card is wired to the rest of the host.
@@ -165,41 +191,23 @@ func (d Device) Computing() []Process {
 	return found
 }
 
-// DrivesDisplay reports whether a screen is attached or a display server runs on the card.
+// DrivesDisplay reports whether the card has an active screen. Where the driver does not say,
+// it goes by graphics memory: a display server keeps a few MiB even on a card without a screen.
 func (d Device) DrivesDisplay() bool {
-	return d.Display || len(d.Computing()) < len(d.Processes)
-}
-
-// Units numbers the cards in bus order and returns what can be leased: each whole card,
-// and each slice of a split one. A split card without slices stands for itself.
-func Units(cards []Device) []Device {
-	cards = slices.Clone(cards)
-	slices.SortStableFunc(cards, func(a, b Device) int { return cmp.Compare(a.BusID, b.BusID) })
-	var units []Device
-	for i, card := range cards {
-		card.Index = i
-		if len(card.Slices) == 0 {
-			units = append(units, card)
-		}
-		for n, slice := range card.Slices {
-			unit := card
-			unit.Slice, unit.MIG, unit.Slices = &n, false, nil
-			unit.UUID, unit.Name = slice.UUID, cmp.Or(slice.Name, card.Name)
-			unit.MemoryTotalMiB, unit.MemoryUsedMiB = slice.MemoryTotalMiB, slice.MemoryUsedMiB
-			unit.Processes, unit.Utilization, unit.EnergyMJ = slice.Processes, nil, nil
-			units = append(units, unit)
-		}
+	if d.Display != nil {
+		return *d.Display
 	}
-	return units
+	graphics := slices.DeleteFunc(slices.Clone(d.Processes), func(p Process) bool { return p.Type != Graphics })
+	return d.MemoryOf(graphics) > ScreenMiB
 }
 
-// Labels joins the devices' labels with commas.
-func Labels(devices []Device) string {
+// Labels lists the devices' labels.
+func Labels(devices []Device) []string {
 	labels := make([]string, len(devices))
 	for i, d := range devices {
 		labels[i] = d.Label()
 	}
-	return strings.Join(labels, ",")
+	return labels
 }
 
 // IDs lists the devices' identities.

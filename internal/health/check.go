@@ -3,17 +3,13 @@ package health
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/run"
 )
 
-// Verdict is the outcome of a site's test.
+// Verdict is the outcome of a site's health check.
 type Verdict int
 
 // The verdicts. Untested says nothing about the GPU.
@@ -26,52 +22,52 @@ const (
 // Result is the outcome on one device.
 type Result struct {
 	Verdict Verdict
+	Status  int // the exit status of a check that failed
 	Detail  string
 }
 
-// Check runs the site's test on several devices at once, and returns their results in order.
-// Each run sees one device, as number 0, which is also its argument: cuda_memtest's
-// sanity_check.sh reads a UUID as 0 without a word. environ is what else the test may see.
-func Check(ctx context.Context, cfg config.Health, devices []lease.Assignment, environ []string) []Result {
-	results := make([]Result, len(devices))
+// Check runs the site's health check once in each environment, all at the same time, and returns
+// the results in order. Each run sees one device, as number 0, which is also its argument:
+// cuda_memtest's sanity_check.sh reads a UUID as 0 without a word.
+func Check(ctx context.Context, cfg config.Health, environments [][]string) []Result {
+	results := make([]Result, len(environments))
 	var all sync.WaitGroup
-	for i, device := range devices {
+	for i, environ := range environments {
 		all.Go(func() {
 			_, err := run.Command{
 				Path: string(cfg.Check), Args: []string{"0"}, Dir: "/", Timeout: cfg.Timeout.Duration,
-				Env: append(append([]string{"PATH=" + run.SystemPath}, environ...), device.Variables()...),
+				Env: append([]string{"PATH=" + run.SystemPath}, environ...),
 			}.Output(ctx)
-			if err != nil && underLimits() {
-				results[i] = Result{Verdict: Untested, Detail: err.Error() + ", within the job's resource limits"}
-			} else if err != nil {
-				results[i] = Result{Verdict: judge(err), Detail: err.Error()}
-			}
+			results[i] = resultOf(err)
 		})
 	}
 	all.Wait()
 	return results
 }
 
-// underLimits reports a job's limits that could not be lifted, as happens to root in a container.
-// A test may die of those in any way, and a job must not be able to condemn sound GPUs.
-func underLimits() bool {
-	return slices.ContainsFunc([]int{unix.RLIMIT_AS, unix.RLIMIT_DATA, unix.RLIMIT_CPU, unix.RLIMIT_FSIZE}, func(kind int) bool {
-		var limit unix.Rlimit
-		return unix.Getrlimit(kind, &limit) == nil && limit.Cur != unix.RLIM_INFINITY
-	})
+// resultOf tells a check that found errors from one that could not run or finish.
+func resultOf(err error) Result {
+	if err == nil {
+		return Result{Verdict: Passed}
+	}
+	exit, ok := errors.AsType[*run.ExitError](err)
+	if !ok || exit.Signal != 0 || saysNothingOfTheCard(exit.Status) {
+		return Result{Verdict: Untested, Detail: err.Error()}
+	}
+	return Result{Verdict: Failed, Status: exit.Status, Detail: err.Error()}
 }
 
-// judge tells a test that found errors from one that could not run or finish.
-func judge(err error) Verdict {
-	exit, ok := errors.AsType[*run.ExitError](err)
-	if !ok || exit.Signal != 0 {
-		return Untested
+// saysNothingOfTheCard knows cuda_memtest's statuses, which are CUDA's error numbers cut to 8 bits.
+func saysNothingOfTheCard(status int) bool {
+	switch status {
+	case 25: // cuda_memtest: a bad option, no GPU, or no memory to test
+	case 2, 3, 46, 100, 101: // no memory, no initialisation, busy, no device, wrong device
+	case 8, 98, 200, 209, 218, 221, 222, 223: // built for other cards, or by a toolkit that the driver does not know
+	case 35, 800 % 256, 801 % 256, 802 % 256, 804 % 256: // old or mixed driver, not permitted or supported, no fabric manager
+	case 805 % 256, 304 % 256, 999 % 256, 30, 38: // MPS, a failed system call, no nvidia-uvm; the numbers before CUDA 10.1
+	case 124, 126, 127, 137, 143, 152, 153: // timeout(1) and the shell: not run, killed, or over a limit
+	default:
+		return false
 	}
-	switch exit.Status {
-	case 25, // cuda_memtest: a bad option, no GPU, or no memory to test
-		2, 3, 35, 46, 100, 101, // CUDA: no memory, no initialisation, old driver, busy, no device, wrong device
-		124, 126, 127, 137, 143: // timeout(1) and the shell: not run, or killed
-		return Untested
-	}
-	return Failed
+	return true
 }

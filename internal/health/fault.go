@@ -1,4 +1,4 @@
-// Package health decides whether a GPU is sound: by what the driver reports, and by a site's own test.
+// Package health decides whether a GPU is healthy: by what the driver reports, and by a site's own test.
 package health
 
 import (
@@ -11,17 +11,22 @@ import (
 
 // Baseline says which of a device's errors no longer count.
 type Baseline struct {
+	Xids      []uint16  // the codes that count at all
 	ECCErrors uint64    // this many were pardoned
 	XidsUntil time.Time // those logged up to then were pardoned, or have lapsed
 }
 
-// Fault says why a device must not be given out, with what to do. It is empty for a sound one.
+// Fault says why a device must not be given out, with what to do. It is empty for a healthy one.
 func Fault(d gpu.Device, old Baseline) string {
 	switch {
 	case d.Lost != "":
 		return "lost: " + d.Lost + "; check the card and the kernel log"
 	case d.NeedsReset:
-		return "the driver says that it needs a reset; reset it with nvidia-smi -r, or reboot"
+		return "the driver says that it needs a reset; reset it with nvidia-smi -r, or reboot the host"
+	case d.Fabric != "":
+		return "its NVSwitch fabric is " + d.Fabric + "; see that nvidia-fabricmanager runs, in the driver's version"
+	case d.Unreadable:
+		return "the driver's answer does not show whether it is in use; compare nvidia-smi -q -x with the formats in the manual's page on probing"
 	case d.RemapFailed:
 		return "row remapping failed; replace the card"
 	case d.RemapPending:
@@ -33,20 +38,9 @@ func Fault(d gpu.Device, old Baseline) string {
 		return "its compute mode is prohibited; change it with nvidia-smi -c DEFAULT"
 	}
 	for _, xid := range slices.Backward(d.Xids) {
-		if condemns(xid.Code) && (xid.Time.IsZero() || xid.Time.After(old.XidsUntil)) {
+		if slices.Contains(old.Xids, uint16(xid.Code)) && (xid.Time.IsZero() || xid.Time.After(old.XidsUntil)) {
 			return fmt.Sprintf("the driver logged Xid %d; check the card, then run gpulease resume %s", xid.Code, d.Label())
 		}
 	}
 	return ""
-}
-
-// condemns is false for the Xids that applications cause, and for those that only inform.
-func condemns(code int) bool {
-	switch code {
-	case 13, 31, 43, 45, 68, 109: // engine exception, page fault, stop, clean-up, video exception, context switch
-		return false
-	case 63, 92: // a row or page was remapped, which RemapPending covers; many corrected errors
-		return false
-	}
-	return true
 }

@@ -30,7 +30,11 @@ type Job struct {
 // Acquire leases a job its GPUs, all or none, and tests them. A repeat returns the same lease.
 // After an error the job holds nothing and may be tried again; a shortage is a *place.Refusal.
 func (h Hook) Acquire(ctx context.Context, job Job) (lease.Lease, error) {
-	l, err := h.acquire(ctx, job)
+	return h.acquireAndTell(ctx, job, h.newCheck(job.Owner))
+}
+
+func (h Hook) acquireAndTell(ctx context.Context, job Job, check *node.Check) (lease.Lease, error) {
+	l, err := h.acquire(ctx, job, check)
 	if err != nil {
 		syslog.Warn(fmt.Sprintf("job %s of %s: refused: %v", job.Job, job.User, err))
 		return lease.Lease{}, err
@@ -47,9 +51,9 @@ func (h Hook) Acquire(ctx context.Context, job Job) (lease.Lease, error) {
 // Reserve is Acquire without the test, for a moment at which the scheduler cannot wait.
 // Confirm must follow before the job starts.
 func (h Hook) Reserve(ctx context.Context, job Job) (lease.Lease, error) {
-	untested := *h.Node
-	untested.Config.Health.Check = ""
-	return Hook{Node: &untested}.Acquire(ctx, job)
+	check := h.newCheck(job.Owner)
+	check.Health.Check = ""
+	return h.acquireAndTell(ctx, job, check)
 }
 
 // Confirm tests the GPUs of a reserved lease, and acquires others if one fails.
@@ -57,15 +61,16 @@ func (h Hook) Confirm(ctx context.Context, job Job, l lease.Lease) (lease.Lease,
 	if len(l.GPUs) == 0 {
 		return l, nil
 	}
-	sound, err := h.check(ctx, l, "before")
-	if sound {
+	check := h.newCheck(job.Owner)
+	if check.Run(ctx, byIdentity(l), node.Before) {
+		_, _ = check.Conclude(ctx, nil) // with no failure, it needs no cards and has no error
 		h.announce(job, l)
 		return l, nil
 	}
-	if err = errors.Join(err, h.withdraw(ctx, l)); err != nil {
+	if err := h.withdraw(ctx, l); err != nil {
 		return lease.Lease{}, err
 	}
-	return h.Acquire(ctx, job)
+	return h.acquireAndTell(ctx, job, check)
 }
 
 func (h Hook) announce(job Job, l lease.Lease) {
@@ -77,37 +82,48 @@ func (h Hook) announce(job Job, l lease.Lease) {
 	}
 }
 
-func (h Hook) acquire(ctx context.Context, job Job) (lease.Lease, error) {
+func (h Hook) acquire(ctx context.Context, job Job, check *node.Check) (lease.Lease, error) {
 	if job.Request.Count <= 0 {
 		return h.recordEmpty(ctx, job)
 	}
-	// Each further round has one GPU more in quarantine, so the loop ends.
+	cards, l, err := h.grantHealthy(ctx, job, check)
+	checkAtFault, notSaved := check.Conclude(ctx, cards)
+	if checkAtFault && err != nil {
+		check.Health.Check = "" // the job runs untested
+		_, l, err = h.grantHealthy(ctx, job, check)
+	}
+	if notSaved != nil {
+		syslog.Warn(fmt.Sprintf("job %s of %s: a GPU that failed is not quarantined: %v", job.Job, job.User, notSaved))
+	}
+	return l, err
+}
+
+// grantHealthy grants GPUs until they pass the check. Each further round leaves out one more GPU, so the loop ends.
+func (h Hook) grantHealthy(ctx context.Context, job Job, check *node.Check) (cards []gpu.Device, l lease.Lease, err error) {
 	for {
-		cards, err := h.Cards(ctx, probe.Metered)
+		cards, err = h.Cards(ctx, probe.Metered)
 		if err != nil {
-			return lease.Lease{}, fmt.Errorf("the GPUs cannot be probed: %w", err)
+			return nil, l, fmt.Errorf("the GPUs cannot be probed: %w", err)
 		}
-		l, fresh, err := h.grant(ctx, job, cards)
+		var fresh bool
+		l, fresh, err = h.grant(ctx, job, cards, check.Failures())
 		if err != nil {
-			return l, err
+			return cards, l, err
 		}
-		sound := true
-		if err = l.WriteReceipt(); err == nil && fresh {
-			sound, err = h.check(ctx, l, "before")
-		}
-		if err == nil && sound {
+		err = l.WriteReceipt()
+		if err == nil && (!fresh || check.Run(ctx, byIdentity(l), node.Before)) {
 			if err = h.makeExclusive(ctx, l); err == nil {
-				return l, nil
+				return cards, l, nil
 			}
 		}
 		if undone := h.withdraw(ctx, l); err != nil || undone != nil {
-			return l, errors.Join(err, undone)
+			return cards, l, errors.Join(err, undone)
 		}
 	}
 }
 
 // grant chooses and records under the lock. fresh is false for a lease that was there already.
-func (h Hook) grant(ctx context.Context, job Job, cards []gpu.Device) (l lease.Lease, fresh bool, err error) {
+func (h Hook) grant(ctx context.Context, job Job, cards []gpu.Device, failed map[string]string) (l lease.Lease, fresh bool, err error) {
 	var gates []*os.File
 	defer func() { lease.CloseAll(gates) }() // only once the ledger is saved
 	var refusal error
@@ -124,7 +140,7 @@ func (h Hook) grant(ctx context.Context, job Job, cards []gpu.Device) (l lease.L
 		}
 		var devices []gpu.Device
 		// A refusal is no reason to lose what was reclaimed, so it does not fail the update.
-		if devices, gates, refusal = h.choose(view, job); refusal == nil {
+		if devices, gates, refusal = h.choose(view, job, failed); refusal == nil {
 			l, fresh = h.newLease(job, view, devices), true
 			ledger.Leases = append(ledger.Leases, l)
 		}
@@ -144,30 +160,30 @@ func endEarlierRuns(ledger *lease.Ledger, job Job) {
 }
 
 // choose places the request and binds the gates, again if qwrap takes one first.
-func (h Hook) choose(view node.View, job Job) ([]gpu.Device, []*os.File, error) {
+func (h Hook) choose(view node.View, job Job, failed map[string]string) ([]gpu.Device, []*os.File, error) {
 	request, candidates := job.Request, view.Candidates()
+	for i, c := range candidates {
+		if reason := failed[c.ID()]; reason != "" {
+			candidates[i].State, candidates[i].Reason = gpu.Unavailable, reason
+		}
+	}
 	request.Prefer, _ = place.SplitName(job.Name)
 	for {
 		devices, err := place.Choose(candidates, request)
 		if err != nil {
 			return nil, nil, err
 		}
-		gates, failed, err := h.Store.Gates().BindAll(gpu.IDs(devices))
+		gates, name, err := h.Store.Gates().BindAll(gpu.IDs(devices))
 		if !errors.Is(err, lease.ErrTaken) {
 			return devices, gates, err
 		}
-		taken := &candidates[slices.IndexFunc(candidates, func(c gpu.Candidate) bool { return c.ID() == failed })]
+		taken := &candidates[slices.IndexFunc(candidates, func(c gpu.Candidate) bool { return c.ID() == name })]
 		taken.State, taken.Reason = gpu.Leased, node.Claimed
 	}
 }
 
 func (h Hook) newLease(job Job, view node.View, devices []gpu.Device) lease.Lease {
-	numbering := node.HostIndices
-	if h.Config.Job.UUIDs {
-		numbering = node.UUIDs
-	} else if h.Config.Confine.Enabled {
-		numbering = node.FromZero
-	}
+	numbering := node.NumberingFor(h.Config, h.Config.Confine.Enabled)
 	l := lease.Lease{Owner: job.Owner, Started: time.Now(), Trail: job.Trail, Assignment: view.Assign(devices, numbering)}
 	l.Assignment.Alias = job.Alias
 	if len(devices) == 0 {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -137,11 +138,11 @@ func (m *model) acquire(t *rapid.T) {
 	if err != nil {
 		return
 	}
-	ids := strings.Split(l.Assignment.IDs, ",")
+	ids := l.Assignment.IDs
 	if len(ids) != count || slices.ContainsFunc(ids, func(name string) bool { return taken[name] }) {
 		t.Fatalf("granted %v while %v are taken", ids, taken)
 	}
-	if again, err := m.Acquire(context.Background(), m.job(m.next, count)); err != nil || again.Assignment != l.Assignment {
+	if again, err := m.Acquire(context.Background(), m.job(m.next, count)); err != nil || !reflect.DeepEqual(again.Assignment, l.Assignment) {
 		t.Fatalf("a repeat gave %+v, %v", again, err)
 	}
 	m.live[m.next] = ids
@@ -236,7 +237,7 @@ func TestAQuarantineHoldsWhenDataDirCannotBeWritten(t *testing.T) {
 	h.Config.Health.Check = config.Path(filepath.Join(h.dir, "check"))
 	must(t, os.WriteFile(string(h.Config.Health.Check), []byte("#!/bin/sh\n[ $CUDA_VISIBLE_DEVICES != GPU-0 ]\n"), 0o755))
 	for number := range 2 {
-		if l, err := h.Acquire(t.Context(), h.job(number, 1)); err != nil || l.Assignment.IDs != id(number+1) {
+		if l, err := h.Acquire(t.Context(), h.job(number, 1)); err != nil || l.Assignment.IDs.String() != id(number+1) {
 			t.Errorf("got %+v, %v", l.Assignment, err)
 		}
 	}
@@ -252,8 +253,8 @@ func TestAJobWithoutGPUsNeedsNoProbeAndNoLedger(t *testing.T) {
 		t.Errorf("got %+v and %q", ledger, &log)
 	}
 	must(t, errors.Join(os.RemoveAll(h.Store.StateDir), os.WriteFile(h.Store.StateDir, nil, 0o644)))
-	if l, err := h.Acquire(t.Context(), h.job(2, 0)); err != nil || !slices.Contains(l.Variables(), "CUDA_VISIBLE_DEVICES=") {
-		t.Errorf("got %v, %v", l.Variables(), err)
+	if l, err := h.Acquire(t.Context(), h.job(2, 0)); err != nil || !slices.Contains(l.Variables(h.Tree).Set, "CUDA_VISIBLE_DEVICES=") {
+		t.Errorf("got %v, %v", l.Variables(h.Tree), err)
 	}
 }
 

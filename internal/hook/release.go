@@ -8,15 +8,17 @@ import (
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/proc"
 	"github.com/gpulease/gpulease/internal/syslog"
 )
 
 // A killed process needs a moment to give back its GPU memory: 156 ms for 40 GiB.
+// The driver's figure for the load is up to a second old.
 const (
 	dyingPause  = 150 * time.Millisecond
-	dyingChecks = 6
+	dyingChecks = 9
 )
 
 // Release ends a job's lease. An empty run means any. It is harmless when nothing is held.
@@ -42,7 +44,9 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 	var left string
 	if len(l.GPUs) > 0 {
 		if cards, left = h.awaitIdle(ctx, l); left == "" {
-			if _, err := h.check(ctx, l, "after"); err != nil {
+			check := h.newCheck(l.Owner)
+			check.Run(ctx, byIdentity(l), node.After)
+			if _, err := check.Conclude(ctx, cards); err != nil {
 				syslog.Warn(fmt.Sprintf("job %s of %s: %v", l.Job, l.User, err))
 			}
 		}

@@ -19,6 +19,15 @@ type Drain struct {
 	Time   time.Time `json:"time"`
 	// Quarantine is set when a health check, not a person, took the device out.
 	Quarantine bool `json:"quarantine,omitempty"`
+	// Status is that check's exit status, until the check has passed on some device.
+	// Until then, the fault may be the check's own.
+	Status int `json:"status,omitempty"`
+}
+
+// BrokenCheck records a health check that has failed alike on every card, until it passes on one.
+type BrokenCheck struct {
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
 }
 
 // Pardon records that someone resumed a device in spite of the errors that it had then.
@@ -31,9 +40,10 @@ type Pardon struct {
 
 // Drains is what a host remembers across reboots.
 type Drains struct {
-	Version int      `json:"version"`
-	Drains  []Drain  `json:"drains"`
-	Pardons []Pardon `json:"pardons,omitempty"`
+	Version     int         `json:"version"`
+	Drains      []Drain     `json:"drains"`
+	Pardons     []Pardon    `json:"pardons,omitempty"`
+	BrokenCheck BrokenCheck `json:"broken_check,omitzero"`
 }
 
 // drainsFile is named after the host, since hosts may share data_dir.

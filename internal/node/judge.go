@@ -3,9 +3,7 @@ package node
 import (
 	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
@@ -13,11 +11,7 @@ import (
 	"github.com/gpulease/gpulease/internal/health"
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/text"
 )
-
-// displayAllowanceMiB is what a desktop may use of a card that lists no processes.
-const displayAllowanceMiB = 512
 
 // Facts is all that a judgement rests on.
 type Facts struct {
@@ -31,10 +25,15 @@ type Facts struct {
 	Over map[string][]proc.Process
 	// Locks holds, by card index, the lock directories of older prolog scripts.
 	Locks map[int]string
+	// Confined is set where a device cgroup hides cards from the driver's list.
+	Confined bool
 }
 
 // Claimed is the reason for a device whose gate is held without a lease.
 const Claimed = "claimed with qwrap"
+
+// hidden is the reason for a card that the driver does not show to a confined caller.
+const hidden = "hidden from this job, which is confined to its own GPUs"
 
 // HeldBy is the reason for a device that a job has.
 func HeldBy(job, user string) string { return fmt.Sprintf("held by job %s of %s", job, user) }
@@ -42,11 +41,13 @@ func HeldBy(job, user string) string { return fmt.Sprintf("held by job %s of %s"
 // Judge gives each device its state and the reason for it.
 func Judge(f Facts, cfg config.Config) View {
 	var view View
-	for _, d := range gpu.Units(withMissing(f.Cards, f.Ledger.Seen)) {
+	for _, d := range gpu.Units(withMissing(f.Cards, f.Ledger.Seen, f.Confined)) {
 		g := GPU{Candidate: gpu.Candidate{Device: d, State: gpu.Free}, Lease: f.Ledger.Holder(d.ID()), Gated: f.Gates[d.ID()]}
 		g.Fault = exclusion(d, cfg.GPUs)
 		g.Excluded, g.Drained = g.Fault != "", f.drain(d) != ""
-		g.Fault = cmp.Or(g.Fault, f.drain(d), health.Fault(d, f.baseline(d, cfg.Health)))
+		if d.Lost != hidden {
+			g.Fault = cmp.Or(g.Fault, f.drain(d), health.Fault(d, f.baseline(d, cfg.Health)))
+		}
 
 		switch outside := OutsideUse(d, cfg.GPUs); {
 		case g.Lease != nil:
@@ -54,12 +55,14 @@ func Judge(f Facts, cfg config.Config) View {
 			g.State, g.Booked = gpu.Leased, !over
 			g.Reason = HeldBy(g.Lease.Job, g.Lease.User)
 			if over {
-				g.Reason = leftBehind(*g.Lease, d, survivors)
+				g.Reason = leftBehind(*g.Lease, outside, survivors)
 			}
 		case g.Gated:
 			g.State, g.Reason = gpu.Leased, Claimed
 		case g.Fault != "":
 			g.State, g.Reason = gpu.Unavailable, g.Fault
+		case d.Lost == hidden:
+			g.State, g.Reason = gpu.Unavailable, hidden
 		case outside != "":
 			g.State, g.Reason = gpu.Busy, "used from outside: "+outside
 		case f.Locks[d.Index] != "":
@@ -74,10 +77,13 @@ func Judge(f Facts, cfg config.Config) View {
 }
 
 // withMissing adds the cards that were seen before and are gone, so that the others keep their indices.
-func withMissing(cards, seen []gpu.Device) []gpu.Device {
+func withMissing(cards, seen []gpu.Device, confined bool) []gpu.Device {
 	cards = slices.Clone(cards)
 	for _, old := range seen {
 		switch i := slices.IndexFunc(cards, old.SameCard); {
+		case i < 0 && confined:
+			old.Lost = hidden
+			cards = append(cards, old)
 		case i < 0:
 			old.Lost = "missing from the driver's list"
 			cards = append(cards, old)
@@ -118,7 +124,7 @@ func (f Facts) drain(d gpu.Device) string {
 }
 
 func (f Facts) baseline(d gpu.Device, cfg config.Health) health.Baseline {
-	old := health.Baseline{XidsUntil: f.Now.Add(-cfg.XidHold.Duration)}
+	old := health.Baseline{Xids: cfg.Xids, XidsUntil: f.Now.Add(-cfg.XidHold.Duration)}
 	for _, pardon := range f.Drains.Pardons {
 		if pardon.ID == d.ID() && pardon.Boot == f.Boot {
 			old.ECCErrors = pardon.ECCErrors
@@ -130,49 +136,13 @@ func (f Facts) baseline(d gpu.Device, cfg config.Health) health.Baseline {
 	return old
 }
 
-// OutsideUse names what computes on a device, and is empty for an idle one.
-// Where the driver lists no processes, memory in use stands for them.
-func OutsideUse(d gpu.Device, cfg config.GPUs) string {
-	if d.Processes == nil {
-		limit := cfg.BusyMemory.MiB()
-		if d.Display {
-			limit += displayAllowanceMiB
-		}
-		if d.MemoryUsedMiB != nil && *d.MemoryUsedMiB > limit {
-			return fmt.Sprintf("%d MiB of its memory is in use", *d.MemoryUsedMiB)
-		}
-		return ""
+func leftBehind(l lease.Lease, use string, survivors []proc.Process) string {
+	var processes []gpu.Process
+	for _, p := range survivors {
+		processes = append(processes, gpu.Process{PID: p.PID, Name: p.Name})
 	}
-	return describe(slices.DeleteFunc(d.Computing(), func(p gpu.Process) bool {
-		return cfg.SharedMPS && strings.HasPrefix(filepath.Base(p.Name), "nvidia-cuda-mps")
-	}))
-}
-
-func leftBehind(l lease.Lease, d gpu.Device, survivors []proc.Process) string {
-	left := d.Computing()
-	if len(left) == 0 {
-		for _, p := range survivors {
-			left = append(left, gpu.Process{PID: p.PID, Name: p.Name})
-		}
+	if left := cmp.Or(use, describe(processes)); left != "" {
+		return fmt.Sprintf("job %s of %s has ended, but left %s; the GPU returns when that ends", l.Job, l.User, left)
 	}
-	if len(left) == 0 {
-		return fmt.Sprintf("job %s of %s has ended; the GPU returns once the job's GPUs are seen to be idle", l.Job, l.User)
-	}
-	return fmt.Sprintf("job %s of %s has ended, but left %s; the GPU returns when that ends", l.Job, l.User, describe(left))
-}
-
-func describe(processes []gpu.Process) string {
-	const shown = 3
-	var names []string
-	for _, p := range processes[:min(shown, len(processes))] {
-		name := fmt.Sprintf("process %d", p.PID)
-		if p.Name != "" {
-			name += " (" + text.Plain(text.Cut(filepath.Base(p.Name), 32)) + ")"
-		}
-		names = append(names, name)
-	}
-	if len(processes) > shown {
-		names = append(names, fmt.Sprintf("%d more", len(processes)-shown))
-	}
-	return strings.Join(names, ", ")
+	return fmt.Sprintf("job %s of %s has ended; the GPU returns once the job's GPUs are seen to be idle", l.Job, l.User)
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -32,7 +33,7 @@ func TestJudge(t *testing.T) {
 		{name: "a card that reports nothing", want: gpu.Free},
 		{name: "no process list, 10 MiB", card: used(10), want: gpu.Free},
 		{name: "no process list, 91 MiB", card: used(91), want: gpu.Busy, reason: "91 MiB"},
-		{name: "no process list, a desktop", card: gpu.Device{Display: true, MemoryUsedMiB: new(int64(200))}, want: gpu.Free},
+		{name: "no process list, a desktop", card: gpu.Device{Display: new(true), MemoryUsedMiB: new(int64(200))}, want: gpu.Free},
 		{name: "a display server", card: running(gpu.Graphics, "Xorg"), want: gpu.Free},
 		{name: "a display, excluded", card: running(gpu.Graphics, "Xorg"), gpus: config.GPUs{Exclude: []config.Selector{{Name: "display"}}}, want: gpu.Unavailable, reason: "display"},
 		{name: "excluded by UUID", gpus: config.GPUs{Exclude: []config.Selector{{Name: "gpu-a"}}}, want: gpu.Unavailable, reason: "excluded"},
@@ -66,7 +67,7 @@ func TestIndicesFollowTheBusAndGiveWayToUUIDs(t *testing.T) {
 	last := func(cards []gpu.Device, numbering Numbering) string {
 		view := Judge(Facts{Cards: cards, Ledger: ledger}, config.Default())
 		a := view.Assign([]gpu.Device{view[2].Device}, numbering)
-		return a.Visible + " " + a.Labels + " " + a.IDs
+		return fmt.Sprintf("%s %s %s", a.Visible, a.Labels, a.IDs)
 	}
 	replaced := []gpu.Device{all[0], all[1], card("GPU-new", "0000:0a:00.0", 1)}
 	for _, test := range [][2]string{

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/confine"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/lease"
@@ -111,6 +112,7 @@ func (n *Node) Look(ctx context.Context, depth probe.Depth) (View, error) {
 // Survey gathers the facts that a probe and a ledger do not hold, and judges each device.
 func (n *Node) Survey(cards []gpu.Device, ledger *lease.Ledger) (View, error) {
 	f := Facts{Now: time.Now(), Boot: proc.BootID(), Cards: cards, Ledger: ledger}
+	f.Confined = len(cards) < len(ledger.Seen) && confine.HidesGPUs()
 	var err error
 	if f.Drains, err = n.Store.ReadDrains(); err != nil {
 		return nil, err

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
+	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/place"
@@ -89,6 +89,17 @@ const (
 	UUIDs
 )
 
+// NumberingFor is the numbering that a configuration calls for. An MPS server numbers its own GPUs from 0.
+func NumberingFor(cfg config.Config, confined bool) Numbering {
+	switch {
+	case cfg.Job.UUIDs || cfg.GPUs.SharedMPS:
+		return UUIDs
+	case confined:
+		return FromZero
+	}
+	return HostIndices
+}
+
 // Assign writes devices in the forms that programs read.
 func (v View) Assign(devices []gpu.Device, numbering Numbering) lease.Assignment {
 	// CUDA leaves out a lost card and counts split ones in its own way, so its indices may differ from ours.
@@ -109,10 +120,10 @@ func (v View) Assign(devices []gpu.Device, numbering Numbering) lease.Assignment
 		}
 	}
 	return lease.Assignment{
-		Visible: strings.Join(visible, ","),
-		Runtime: strings.Join(runtime, ","),
+		Visible: visible,
+		Runtime: runtime,
 		Labels:  gpu.Labels(devices),
-		IDs:     strings.Join(gpu.IDs(devices), ","),
+		IDs:     gpu.IDs(devices),
 		CPUs:    place.NearCPUs(devices),
 	}
 }
@@ -143,9 +154,7 @@ func (v View) Best() Best {
 		if g.State != gpu.Free && (anyFree || !g.Booked || g.Fault != "") {
 			continue
 		}
-		if g.MemoryTotalMiB != nil {
-			best.MemoryMiB = max(best.MemoryMiB, *g.MemoryTotalMiB)
-		}
+		best.MemoryMiB = max(best.MemoryMiB, g.NominalMiB())
 		best.Capability = max(best.Capability, g.Capability)
 		if model := g.Model(); model != "" && !slices.Contains(best.Models, model) {
 			best.Models = append(best.Models, model)

@@ -147,7 +147,11 @@ func (m *mom) launch(ctx context.Context, e event, a *answer) {
 		m.refuse(ctx, e, job, err, a)
 		return
 	}
-	for _, variable := range append(l.Variables(), requeueVariable+"="+m.requeueFile(l.Job), runVariable+"="+l.Run) {
+	variables := l.Variables(m.Tree, requeueVariable+"="+m.requeueFile(l.Job), runVariable+"="+l.Run)
+	for _, name := range variables.Remove {
+		a.add("unset", name) // an earlier release's hook file passes over this
+	}
+	for _, variable := range variables.Set {
 		name, value, _ := strings.Cut(variable, "=")
 		a.add("env", name, value)
 	}

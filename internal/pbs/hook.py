@@ -103,6 +103,8 @@ def without_program(event: "pbs.Event", error: OSError) -> str:
 def obey(event: "pbs.Event", verb: str, *words: str) -> None:
     if verb == "env":
         event.env[words[0]] = words[1].replace(",", "\\,")
+    elif verb == "unset" and words[0] in event.env:
+        event.env[words[0]] = None
     elif verb == "set":
         vnode, name, kind, value = words
         if vnode not in event.vnode_list:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -87,7 +88,7 @@ func (m machine) with(change change, positions ...int) machine {
 }
 
 func leased(c *gpu.Candidate)    { c.State, c.Reason = gpu.Leased, "held by job 7" }
-func display(c *gpu.Candidate)   { c.Display = true }
+func display(c *gpu.Candidate)   { c.Display = new(true) }
 func exclusive(c *gpu.Candidate) { c.ComputeMode = gpu.ModeExclusive }
 func a100(c *gpu.Candidate) {
 	c.Name, c.Capability, c.MemoryTotalMiB = "NVIDIA A100-PCIE-40GB", 8, new(int64(40960))
@@ -159,7 +160,7 @@ func TestChoose(t *testing.T) {
 		{"named slices", switched(4).split(2), Request{Count: 2, Only: []string{"1:6", "mig-0-2"}}, "0:2,1:6"},
 	} {
 		got, err := Choose(c.machine, c.request)
-		if err != nil || gpu.Labels(got) != c.want {
+		if err != nil || strings.Join(gpu.Labels(got), ",") != c.want {
 			t.Errorf("%s: got %q, %v; want %q", c.name, gpu.Labels(got), err, c.want)
 		}
 	}
@@ -174,7 +175,7 @@ func TestSmallJobsLeaveAQuadOfADGX1Whole(t *testing.T) {
 			leased(&m[d.Index])
 		}
 	}
-	if got := gpu.Labels(last); got != "4,5,6,7" && got != "0,1,2,3" {
+	if got := strings.Join(gpu.Labels(last), ","); got != "4,5,6,7" && got != "0,1,2,3" {
 		t.Errorf("the last job got %q", got)
 	}
 }

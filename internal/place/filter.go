@@ -22,8 +22,7 @@ func (r Request) misfit(d gpu.Device) string {
 	if d.Slice != nil && r.Count > 1 && !slices.ContainsFunc(r.Only, namesSlice) {
 		return "a MIG slice, which cannot be combined with others"
 	}
-	total, used := d.MemoryTotalMiB, d.MemoryUsedMiB
-	least := max(r.MinMemoryMiB, r.MinFreeMemoryMiB)
+	free := d.FreeMiB()
 	switch {
 	case r.Model != "" && d.Name == "":
 		return "model unknown"
@@ -33,14 +32,14 @@ func (r Request) misfit(d gpu.Device) string {
 		return "compute capability unknown"
 	case d.Capability < r.MinCapability:
 		return fmt.Sprintf("compute capability is %.1f", d.Capability)
-	case least > 0 && total == nil:
+	case max(r.MinMemoryMiB, r.MinFreeMemoryMiB) > 0 && d.MemoryTotalMiB == nil:
 		return "memory unknown"
-	case least > 0 && *total < least:
-		return fmt.Sprintf("has only %d MiB", *total)
-	case r.MinFreeMemoryMiB > 0 && used == nil:
+	case max(r.MinMemoryMiB, r.MinFreeMemoryMiB) > d.NominalMiB():
+		return fmt.Sprintf("has only %d MiB", *d.MemoryTotalMiB)
+	case r.MinFreeMemoryMiB > 0 && free == nil:
 		return "free memory unknown"
-	case r.MinFreeMemoryMiB > 0 && *total-*used < r.MinFreeMemoryMiB:
-		return fmt.Sprintf("has only %d MiB free", max(*total-*used, 0))
+	case r.MinFreeMemoryMiB > 0 && *free < r.MinFreeMemoryMiB:
+		return fmt.Sprintf("has only %d MiB free", *free)
 	}
 	return ""
 }

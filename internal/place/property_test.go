@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -23,7 +24,7 @@ func anyMachine(t *rapid.T) machine {
 	for i := range m {
 		c := &m[i]
 		c.State = pick(t, "state", gpu.Free, gpu.Free, gpu.Free, gpu.Free, gpu.Free, gpu.Leased, gpu.Busy, gpu.Unavailable)
-		c.Display = pick(t, "display", false, false, false, false, false, true)
+		c.Display = new(pick(t, "display", false, false, false, false, false, true))
 		c.MemoryTotalMiB = new(pick[int64](t, "total", 16384, 16384, 8192))
 		c.MemoryUsedMiB = new(pick[int64](t, "used", 0, 0, 0, 64))
 		c.NUMANode = pick(t, "node", new(0), new(1), nil)
@@ -66,7 +67,7 @@ func merit(r Request, set, left []gpu.Candidate) []int64 {
 		if slices.Contains(r.Prefer, c.Index) {
 			preferred++
 		}
-		if !c.Display {
+		if !*c.Display {
 			headless++
 		}
 		switch r.Policy {
@@ -99,7 +100,7 @@ func bruteForce(m machine, r Request) (labels string, found bool) {
 			continue
 		}
 		if merit := merit(r, set, left); slices.Compare(merit, best) > 0 {
-			best, labels = merit, gpu.Labels(devices)
+			best, labels = merit, strings.Join(gpu.Labels(devices), ",")
 		}
 	}
 	return labels, best != nil
@@ -125,7 +126,7 @@ func TestChoiceEqualsAnExhaustiveSearch(t *testing.T) {
 		}
 		want, found := bruteForce(m, r)
 		got, err := Choose(rapid.Permutation(m).Draw(t, "order"), r)
-		if gpu.Labels(got) != want || (err == nil) != found {
+		if strings.Join(gpu.Labels(got), ",") != want || (err == nil) != found {
 			t.Fatalf("got %q, %v; want %q", gpu.Labels(got), err, want)
 		}
 		if refusal, ok := errors.AsType[*Refusal](err); ok {

@@ -96,7 +96,7 @@ func tidyDevice(d *gpu.Device, seen map[string]bool) error {
 	if !known && d.ComputeMode != "" {
 		return fmt.Errorf(`%q is no compute mode; write "default", "exclusive_process" or "prohibited"`, text.Cut(string(d.ComputeMode), 40))
 	}
-	d.ComputeMode, d.Name, d.Lost = mode, text.Plain(d.Name), text.Plain(d.Lost)
+	d.ComputeMode, d.Name, d.Lost, d.Fabric = mode, text.Plain(d.Name), text.Plain(d.Lost), text.Plain(d.Fabric)
 	for i := range d.Processes {
 		p := &d.Processes[i]
 		p.Name, p.Type = programName(p.Name), processType(string(p.Type))

@@ -136,7 +136,7 @@ func testEverything(t *testing.T, f fake) {
 		t.Errorf("source %q, fallback %q", inventory.Source, inventory.Fallback)
 	}
 	wantJSON(t, inventory, `{'driver':'550.54','gpus':[{'uuid':'GPU-a','bus_id':'feed:3b:00.0','minor':3,'name':'NVIDIA H200',
-		'compute_capability':8.6,'memory_total_mib':143771,'memory_used_mib':30,'utilization_percent':40,'energy_mj':1234,
+		'compute_capability':8.6,'memory_total_mib':143771,'memory_used_mib':30,'memory_reserved_mib':615,'utilization_percent':40,'energy_mj':1234,
 		'processes':[{'pid':10,'type':'compute','name':'nvidia-cuda-mps-server','memory_mib':20},
 		{'pid':11,'type':'compute','name':'edge'},{'pid':12,'type':'graphics','name':'Xorg','memory_mib':10}],
 		'display':true,'persistence':true,'compute_mode':'exclusive_process'}]}`)
@@ -148,7 +148,7 @@ func testOccupancy(t *testing.T, f fake) {
 	if len(cards) != 2 || cards[0].Processes == nil || !slices.Contains(f.Calls(), "nvmlDeviceGetUUID") {
 		t.Fatalf("cards %+v after calls %v", cards, f.Calls())
 	}
-	for _, costly := range []string{"Utilization", "Energy", "Persistence", "DriverVersion", "NvLink", "RetiredPages"} {
+	for _, costly := range []string{"Energy", "DriverVersion", "NvLink", "RetiredPages"} {
 		if strings.Contains(strings.Join(f.Calls(), " "), costly) {
 			t.Errorf("a claim asked for %s", costly)
 		}
@@ -157,7 +157,7 @@ func testOccupancy(t *testing.T, f fake) {
 
 func testMetered(t *testing.T, f fake) {
 	card := f.cards(t, Metered, richCard)[0]
-	wantJSON(t, gpu.Device{EnergyMJ: card.EnergyMJ, Utilization: card.Utilization, Persistence: card.Persistence}, "{'energy_mj':1234}")
+	wantJSON(t, card.EnergyMJ, "1234")
 }
 
 func testHealth(t *testing.T, f fake) {
@@ -204,7 +204,7 @@ func optional() []string {
 
 func testUnsupported(t *testing.T, f fake) {
 	const cards = "gpu a\nbus feed:01:00.0\ngpu b\nbus feed:02:00.0\ngpu c\nbus feed:03:00.0"
-	const want = "[{'bus_id':'feed:01:00.0'},{'bus_id':'feed:02:00.0'},{'bus_id':'feed:03:00.0'}]"
+	const want = "[{'bus_id':'feed:01:00.0','unreadable':true},{'bus_id':'feed:02:00.0','unreadable':true},{'bus_id':'feed:03:00.0','unreadable':true}]"
 	refusals := ""
 	for _, name := range optional() {
 		if !strings.Contains(name, "GetPciInfo") {
@@ -274,13 +274,13 @@ func testHang(t *testing.T, f fake) {
 	f.Config.NvidiaSMI = config.Path(script(t, "nvidia-smi", "touch "+mark))
 	f.Config.Timeout.Duration = 200 * time.Millisecond
 	check(t, f.SetState("gpu a\nhang nvmlDeviceGetMemoryInfo_v2"))
-	if _, err := f.Probe(t.Context(), Occupancy); !timedOut(err) || errors.Is(err, ErrNoDriver) || exists(mark) {
+	if _, err := f.Probe(t.Context(), Occupancy); !TimedOut(err) || errors.Is(err, ErrNoDriver) || exists(mark) {
 		t.Errorf("error %v; nvidia-smi ran: %v", err, exists(mark))
 	}
 }
 
 func testNoDriver(t *testing.T, f fake) {
-	if exists("/proc/driver/nvidia") || pci.HasNVIDIACard(pci.Devices) {
+	if exists("/proc/driver/nvidia") || len(pci.NVIDIACards("/sys/bus/pci/devices")) > 0 {
 		t.Skip("needs a host without NVIDIA hardware")
 	}
 	want := func(noDriver bool) {

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -29,12 +30,12 @@ type Prober struct {
 type Depth int
 
 const (
-	// Occupancy is what a choice needs: identity, memory, processes, health, modes, MIG and
+	// Occupancy is what a choice needs: identity, memory, load, processes, health, modes, MIG and
 	// links. NVLinks are read only where they can decide a choice, with three cards or more.
 	Occupancy Depth = iota
 	// Metered adds the energy counter, which is read at a job's start and end.
 	Metered
-	// Full also adds utilisation, persistence mode and the driver's version.
+	// Full also adds the driver's version.
 	Full
 )
 
@@ -49,25 +50,46 @@ const (
 )
 
 // Probe returns the host's cards, with their MIG slices inside them, within Config.Timeout.
-func (p Prober) Probe(ctx context.Context, depth Depth) (gpu.Inventory, error) {
+func (p Prober) Probe(ctx context.Context, depth Depth) (inventory gpu.Inventory, err error) {
 	ctx, cancel := context.WithTimeout(ctx, p.Config.Timeout.Duration)
 	defer cancel()
 	if p.Config.Source == config.Simulate {
-		return simulate(ctx, string(p.Config.Simulate))
+		inventory, err = simulate(ctx, string(p.Config.Simulate))
+	} else {
+		inventory, err = p.probeHost(ctx, depth)
 	}
+	if TimedOut(err) {
+		err = fmt.Errorf("%w; %s", err, SlowDriverFix)
+	}
+	for i := range inventory.GPUs {
+		addUnifiedMemory(&inventory.GPUs[i])
+	}
+	return inventory, err
+}
+
+// SlowDriverFix is the usual cure for a probe that takes long.
+const SlowDriverFix = "turn persistence mode on (systemctl enable --now nvidia-persistenced), or raise timeout under [probe]"
+
+// probeHost adds what the kernel knows to the driver's answer.
+func (p Prober) probeHost(ctx context.Context, depth Depth) (gpu.Inventory, error) {
 	if err := p.refuseBehindStuck(); err != nil {
 		return gpu.Inventory{}, err
 	}
 	logged := make(chan xidsByCard, 1)
 	go func() { logged <- readXids(ctx) }()
+	onBus := make(chan []pci.Card, 1)
+	go func() { onBus <- pci.NVIDIACards(p.pciDevices()) }()
 	inventory, err := p.askDriver(ctx, depth)
 	if err != nil {
 		return gpu.Inventory{}, err
 	}
+	addUnlisted(&inventory, <-onBus, isHidden)
 	xids := <-logged
 	for i := range inventory.GPUs {
-		if card := &inventory.GPUs[i]; card.BusID != "" {
-			place := pci.Locate(pci.Devices, card.BusID)
+		card := &inventory.GPUs[i]
+		markUnreadable(card)
+		if card.BusID != "" {
+			place := pci.Locate(p.pciDevices(), card.BusID)
 			card.Bridges, card.NUMANode, card.CPUs = place.Bridges, place.NUMANode, place.CPUs
 			card.Xids = xids.of(card.BusID)
 		}
@@ -75,12 +97,22 @@ func (p Prober) Probe(ctx context.Context, depth Depth) (gpu.Inventory, error) {
 	return inventory, nil
 }
 
+// markUnreadable marks a device for which the driver tells neither processes nor memory.
+func markUnreadable(d *gpu.Device) {
+	d.Unreadable = d.Lost == "" && !d.MIG && (d.Unreadable || d.Processes == nil && d.MemoryUsedMiB == nil)
+	for i := range d.Slices {
+		markUnreadable(&d.Slices[i])
+	}
+}
+
+func (p Prober) pciDevices() string { return filepath.Join(string(p.Config.Sysfs), "bus/pci/devices") }
+
 // askDriver tries the sources that the configuration allows, NVML first.
 func (p Prober) askDriver(ctx context.Context, depth Depth) (inventory gpu.Inventory, err error) {
 	var nvmlErr, smiErr error
 	if p.Config.Source != config.NvidiaSMI {
 		// After a timeout, nvidia-smi would only hang in the same driver.
-		if inventory, nvmlErr = p.askNVML(ctx, depth); nvmlErr == nil || timedOut(nvmlErr) {
+		if inventory, nvmlErr = p.askNVML(ctx, depth); nvmlErr == nil || TimedOut(nvmlErr) {
 			return inventory, nvmlErr
 		}
 	}
@@ -100,7 +132,7 @@ func (p Prober) askDriver(ctx context.Context, depth Depth) (inventory gpu.Inven
 	noNVML := nvmlErr == nil || exitStatus(nvmlErr) == helperNoDriver || !exists(string(p.Config.NVML))
 	noSMI := smiErr == nil || exitStatus(smiErr) == smiNoDriver ||
 		errors.Is(smiErr, exec.ErrNotFound) || errors.Is(smiErr, fs.ErrNotExist)
-	if noNVML && noSMI && !exists("/proc/driver/nvidia/version") && !pci.HasNVIDIACard(pci.Devices) {
+	if noNVML && noSMI && !exists("/proc/driver/nvidia/version") && len(pci.NVIDIACards(p.pciDevices())) == 0 {
 		err = fmt.Errorf("%w (%w)", ErrNoDriver, err)
 	}
 	return gpu.Inventory{}, err
@@ -147,7 +179,8 @@ func (p Prober) SetComputeMode(ctx context.Context, id string, mode gpu.ComputeM
 	return nil
 }
 
-func timedOut(err error) bool {
+// TimedOut reports whether a probe failed at its deadline.
+func TimedOut(err error) bool {
 	_, ok := errors.AsType[*run.TimeoutError](err)
 	return ok
 }

@@ -73,7 +73,7 @@ func TestPipeIsAHungProbe(t *testing.T) {
 	const probes = 50
 	for range probes {
 		started := time.Now()
-		if _, err := p.Probe(t.Context(), Full); !timedOut(err) || errors.Is(err, ErrNoDriver) || time.Since(started) < p.Config.Timeout.Duration {
+		if _, err := p.Probe(t.Context(), Full); !TimedOut(err) || errors.Is(err, ErrNoDriver) || time.Since(started) < p.Config.Timeout.Duration {
 			t.Fatalf("got %v after %v", err, time.Since(started))
 		}
 	}

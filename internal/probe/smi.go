@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -26,40 +25,39 @@ func (p Prober) askSMI(ctx context.Context) (gpu.Inventory, error) {
 	if err != nil {
 		return gpu.Inventory{}, err
 	}
-	var lastTook time.Duration
 	call := smi(func(args ...string) ([]byte, error) {
-		started := time.Now()
 		out, err := p.output(ctx, path, args...)
-		lastTook = time.Since(started)
 		if exit, ok := errors.AsType[*run.ExitError](err); ok && exit.Stderr == "" {
 			exit.Stderr = string(out[:min(len(out), 300)]) // it complains on standard output
 		}
 		return out, err
 	})
+	// The XML lacks the compute capability. Asked at the same time, a slow driver starts only once.
+	answered := make(chan map[string]float64, 1)
+	go func() {
+		out, _ := call("--query-gpu=pci.bus_id,compute_cap", "--format=csv,noheader") // from driver 510
+		answered <- parseCapabilities(string(out))
+	}()
 	inventory, err := call.inventory()
+	capabilities := <-answered
 	if err == nil {
 		err = tidy(inventory.GPUs)
 	}
 	if err != nil {
 		return gpu.Inventory{}, err
 	}
-	// The XML lacks the compute capability. A slow host goes without, and stays usable.
-	if deadline, _ := ctx.Deadline(); len(inventory.GPUs) > 0 && time.Until(deadline) > 2*lastTook {
-		out, _ := call("--query-gpu=pci.bus_id,compute_cap", "--format=csv,noheader") // from driver 510
-		capabilities := parseCapabilities(string(out))
-		for i, card := range inventory.GPUs {
-			inventory.GPUs[i].Capability = capabilities[card.BusID]
-		}
+	for i, card := range inventory.GPUs {
+		inventory.GPUs[i].Capability = capabilities[card.BusID]
 	}
 	inventory.Source = string(config.NvidiaSMI)
 	return inventory, nil
 }
 
-// inventory takes one query on a sound host. It needs the list too for MIG UUIDs, which
+// inventory takes one query on a healthy host. It needs the list too for MIG UUIDs, which
 // the XML lacks, and when one unreachable card makes the whole query fail.
 func (call smi) inventory() (gpu.Inventory, error) {
 	report, queryErr := call.query()
-	if timedOut(queryErr) {
+	if TimedOut(queryErr) {
 		return gpu.Inventory{}, queryErr
 	}
 	var list []listed
@@ -67,7 +65,7 @@ func (call smi) inventory() (gpu.Inventory, error) {
 		out, err := call("-L")
 		list = parseList(string(out))
 		switch {
-		case timedOut(err):
+		case TimedOut(err):
 			return gpu.Inventory{}, err
 		case len(list) == 0 && exitStatus(queryErr) != smiNoDevices && cmp.Or(queryErr, err) != nil:
 			return gpu.Inventory{}, cmp.Or(queryErr, err)
@@ -91,7 +89,7 @@ func (call smi) singly(list []listed, queryErr error) (gpu.Inventory, error) {
 		if entry.lost == "" {
 			report, err := call.query("-i", cmp.Or(entry.uuid, entry.index))
 			switch {
-			case timedOut(err):
+			case TimedOut(err):
 				return gpu.Inventory{}, err
 			case err != nil:
 				card.Lost = err.Error()

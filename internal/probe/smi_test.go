@@ -51,7 +51,7 @@ func summary(d gpu.Device) string {
 		processes = fmt.Sprintf("%d+%d", len(d.Computing()), len(d.Processes)-len(d.Computing()))
 	}
 	return fmt.Sprintf("%.12s %s %s %s/%s %s %s display=%v mig=%v",
-		d.UUID, d.BusID, d.Model(), known(d.MemoryUsedMiB), known(d.MemoryTotalMiB), processes, d.ComputeMode, d.Display, d.MIG)
+		d.UUID, d.BusID, d.Model(), known(d.MemoryUsedMiB), known(d.MemoryTotalMiB), processes, d.ComputeMode, d.DrivesDisplay(), d.MIG)
 }
 
 func TestCaptures(t *testing.T) {
@@ -110,8 +110,8 @@ func TestSMISlicesGetTheirOwnProcesses(t *testing.T) {
 		"--query-gpu=pci.bus_id,compute_cap --format=csv,noheader": "0000FEED:01:00.0, 8.0\n",
 	}), Occupancy).GPUs[0]
 	wantJSON(t, card.Capability, "8")
-	wantJSON(t, card.Slices, `[{'uuid':'MIG-a','name':'A30 MIG 1g.6gb','processes':[]},
-		{'uuid':'MIG-b','name':'A30 MIG 2g.12gb','processes':[{'pid':9,'type':'compute','name':'a\u0026b\u003cc��'}]}]`)
+	wantJSON(t, card.Slices, `[{'uuid':'MIG-a','name':'A30 MIG 1g.6gb','processes':[],'unreadable':true,'gpu_instance':3},
+		{'uuid':'MIG-b','name':'A30 MIG 2g.12gb','processes':[{'pid':9,'type':'compute','name':'a\u0026b\u003cc��'}],'unreadable':true,'gpu_instance':4}]`)
 }
 
 func TestSMIHealth(t *testing.T) {
@@ -143,7 +143,7 @@ func TestSMIHealth(t *testing.T) {
 
 func TestSMIOldCard(t *testing.T) {
 	xml := report(`<gpu id="FEED:01:00.0"><uuid>N/A</uuid><minor_number>N/A</minor_number><processes>N/A</processes></gpu>`)
-	wantJSON(t, probed(t, fakeSMI(t, map[string]string{"-q -x": xml}), Full).GPUs, "[{'bus_id':'feed:01:00.0'}]")
+	wantJSON(t, probed(t, fakeSMI(t, map[string]string{"-q -x": xml}), Full).GPUs, "[{'bus_id':'feed:01:00.0','unreadable':true}]")
 }
 
 func TestSMILostCardHidesNoOther(t *testing.T) {
@@ -153,8 +153,8 @@ func TestSMILostCardHidesNoOther(t *testing.T) {
 				"GPU 2: T4 (UUID: GPU-3)\nGPU 3: T4 (UUID: GPU-4)\n",
 			"-q -x -i GPU-1": report(smiGPU(1, "")), "-q -x -i GPU-3": report(smiGPU(3, "")),
 		})
-		wantJSON(t, probed(t, p, Occupancy).GPUs, `[{'uuid':'GPU-1','bus_id':'feed:01:00.0'},{'bus_id':'feed:02:00.0','lost':'Unknown Error'},
-			{'uuid':'GPU-3','bus_id':'feed:03:00.0'},
+		wantJSON(t, probed(t, p, Occupancy).GPUs, `[{'uuid':'GPU-1','bus_id':'feed:01:00.0','unreadable':true},{'bus_id':'feed:02:00.0','lost':'Unknown Error'},
+			{'uuid':'GPU-3','bus_id':'feed:03:00.0','unreadable':true},
 			{'uuid':'GPU-4','bus_id':'feed:03:00.0+','name':'T4','lost':'nvidia-smi ended with status 15: GPU is lost'}]`)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,9 +17,10 @@ import (
 // smiReport is the output of nvidia-smi -q -x. Every value is text, since any of them may
 // be "N/A" or the text of an error.
 type smiReport struct {
-	XMLName xml.Name  `xml:"nvidia_smi_log"`
-	Driver  string    `xml:"driver_version"`
-	Cards   []smiCard `xml:"gpu"`
+	XMLName  xml.Name  `xml:"nvidia_smi_log"`
+	Driver   string    `xml:"driver_version"`
+	Attached string    `xml:"attached_gpus"`
+	Cards    []smiCard `xml:"gpu"`
 }
 
 type smiCard struct {
@@ -28,28 +30,40 @@ type smiCard struct {
 	UUID        string    `xml:"uuid"`
 	Minor       string    `xml:"minor_number"`
 	Memory      smiMemory `xml:"fb_memory_usage"`
+	OldMemory   smiMemory `xml:"memory_usage"` // before driver 331
+	Addressing  string    `xml:"addressing_mode"`
 	Utilization string    `xml:"utilization>gpu_util"`
 	// display_mode and display_attached say yes on a headless A100 or H200.
-	Display     string        `xml:"display_active"`
-	Persistence string        `xml:"persistence_mode"`
-	ComputeMode string        `xml:"compute_mode"`
-	Processes   *smiProcesses `xml:"processes"`
-	MIG         string        `xml:"mig_mode>current_mig"`
-	Slices      []smiSlice    `xml:"mig_devices>mig_device"`
+	Display      string        `xml:"display_active"`
+	Persistence  string        `xml:"persistence_mode"`
+	ComputeMode  string        `xml:"compute_mode"`
+	Processes    *smiProcesses `xml:"processes"`
+	OldProcesses *smiProcesses `xml:"compute_processes"` // before driver 346
+	MIG          string        `xml:"mig_mode>current_mig"`
+	Slices       []smiSlice    `xml:"mig_devices>mig_device"`
 
-	Recovery      string `xml:"gpu_recovery_action"`
-	Reset         string `xml:"gpu_reset_status>reset_required"`
-	DrainAndReset string `xml:"gpu_reset_status>drain_and_reset_recommended"`
-	ECC           smiECC `xml:"ecc_errors>volatile"`
-	RemapPending  string `xml:"remapped_rows>remapped_row_pending"`
-	RemapFailed   string `xml:"remapped_rows>remapped_row_failure"`
-	RetirePending string `xml:"retired_pages>pending_retirement"`
-	RetireOldName string `xml:"retired_pages>pending_blacklist"`
+	Recovery      string    `xml:"gpu_recovery_action"`
+	Reset         string    `xml:"gpu_reset_status>reset_required"`
+	DrainAndReset string    `xml:"gpu_reset_status>drain_and_reset_recommended"`
+	ECC           smiECC    `xml:"ecc_errors>volatile"`
+	RemapPending  string    `xml:"remapped_rows>remapped_row_pending"`
+	RemapFailed   string    `xml:"remapped_rows>remapped_row_failure"`
+	RetirePending string    `xml:"retired_pages>pending_retirement"`
+	RetireOldName string    `xml:"retired_pages>pending_blacklist"`
+	Fabric        smiFabric `xml:"fabric"`
+}
+
+type smiFabric struct {
+	State          string `xml:"state"`
+	Status         string `xml:"status"`
+	Summary        string `xml:"health>summary"`
+	RouteUnhealthy string `xml:"health>route_unhealthy"`
 }
 
 type smiMemory struct {
-	Total string `xml:"total"`
-	Used  string `xml:"used"`
+	Total    string `xml:"total"`
+	Used     string `xml:"used"`
+	Reserved string `xml:"reserved"`
 }
 
 // smiECC holds the uncorrected errors under the names of several generations of driver.
@@ -81,6 +95,7 @@ type smiProcesses struct {
 		Name   string `xml:"process_name"`
 		Memory string `xml:"used_memory"`
 	} `xml:"process_info"`
+	Unknown []xml.Name `xml:",any"`
 }
 
 func parseReport(data []byte) (smiReport, error) {
@@ -89,6 +104,9 @@ func parseReport(data []byte) (smiReport, error) {
 	}
 	var report smiReport
 	err := xml.Unmarshal(escapeNames(data), &report)
+	if attached := number(report.Attached); err == nil && len(report.Cards) == 0 && attached != nil && *attached > 0 {
+		err = errors.New("it counts GPUs, but describes none in a known format")
+	}
 	return report, err
 }
 
@@ -117,22 +135,20 @@ func (c smiCard) split() bool { return is(c.MIG, "Enabled") }
 // device converts the card, with the UUIDs of its slices from list.
 func (c smiCard) device(list []listed) gpu.Device {
 	d := gpu.Device{
-		UUID:           identity(c.UUID),
-		BusID:          cmp.Or(pci.BusID(c.BusID), pci.BusID(c.ID)),
-		Minor:          smallNumber(c.Minor),
-		Name:           strings.TrimSpace(c.Name),
-		MemoryTotalMiB: number(c.Memory.Total),
-		MemoryUsedMiB:  number(c.Memory.Used),
-		Utilization:    smallNumber(c.Utilization),
-		Processes:      c.Processes.on(nil),
-		Display:        is(c.Display, "Enabled"),
-		Health:         c.health(),
-		MIG:            c.split(),
+		UUID:         identity(c.UUID),
+		BusID:        cmp.Or(pci.BusID(c.BusID), pci.BusID(c.ID)),
+		Minor:        smallNumber(c.Minor),
+		Name:         strings.TrimSpace(c.Name),
+		SystemMemory: is(c.Addressing, "ATS"),
+		Utilization:  smallNumber(c.Utilization),
+		Processes:    cmp.Or(c.Processes, c.OldProcesses).on(nil),
+		Display:      enabled(c.Display),
+		Persistence:  enabled(c.Persistence),
+		Health:       c.health(),
+		MIG:          c.split(),
 	}
 	d.ComputeMode, _ = computeMode(strings.TrimSpace(c.ComputeMode))
-	if is(c.Persistence, "Enabled", "Disabled") {
-		d.Persistence = new(is(c.Persistence, "Enabled"))
-	}
+	cmp.Or(c.Memory, c.OldMemory).describe(&d)
 	card := slices.IndexFunc(list, func(l listed) bool { return l.uuid == d.UUID })
 	if !d.MIG || card < 0 {
 		return d
@@ -141,12 +157,35 @@ func (c smiCard) device(list []listed) gpu.Device {
 		slice := gpu.Device{UUID: entry.uuid, Name: d.Name + " MIG " + entry.profile}
 		if i := slices.IndexFunc(c.Slices, func(s smiSlice) bool { return is(s.Index, entry.index) }); i >= 0 {
 			s := c.Slices[i]
-			slice.MemoryTotalMiB, slice.MemoryUsedMiB = number(s.Memory.Total), number(s.Memory.Used)
-			slice.Processes = c.Processes.on(&s.smiInstance)
+			s.Memory.describe(&slice)
+			slice.Instance, slice.Processes = smallNumber(s.GPU), c.Processes.on(&s.smiInstance)
 		}
 		d.Slices = append(d.Slices, slice)
 	}
 	return d
+}
+
+// describe fills in a device's memory. nvidia-smi has words for a figure that a card does not tell.
+// Any other text, or none, is of a format that we do not know, and may hide use.
+func (m smiMemory) describe(d *gpu.Device) {
+	d.MemoryTotalMiB, d.MemoryUsedMiB = mebibytes(m.Total), mebibytes(m.Used)
+	d.MemoryReservedMiB = *cmp.Or(mebibytes(m.Reserved), new(int64))
+	d.Unreadable = d.MemoryUsedMiB == nil && !is(m.Used, "N/A", "Not Supported", "Insufficient Permissions")
+}
+
+// fault is empty for a card without a fabric, and for one whose fabric only has less bandwidth than it should.
+func (f smiFabric) fault() string {
+	switch {
+	case is(f.State, "Not Started", "In Progress"):
+		return gpu.FabricNotReady
+	case !is(f.State, "Completed"):
+		return ""
+	case !is(f.Status, "Success", "N/A", ""):
+		return gpu.FabricFailed
+	case is(f.Summary, "Unhealthy") || is(f.RouteUnhealthy, "True"):
+		return gpu.FabricUnhealthy
+	}
+	return ""
 }
 
 func (c smiCard) health() gpu.Health {
@@ -156,6 +195,7 @@ func (c smiCard) health() gpu.Health {
 			strings.Contains(recovery, "reset") || strings.Contains(recovery, "reboot"),
 		RemapPending: is(c.RemapPending, "Yes") || is(c.RetirePending, "Yes") || is(c.RetireOldName, "Yes"),
 		RemapFailed:  is(c.RemapFailed, "Yes"),
+		Fabric:       c.Fabric.fault(),
 	}
 	for _, count := range []string{c.ECC.DoubleBit, c.ECC.DRAM, c.ECC.SRAM, c.ECC.SRAMParity, c.ECC.SRAMSECDED} {
 		if n := number(count); n != nil {
@@ -177,7 +217,7 @@ func (c smiCard) health() gpu.Health {
 // on lists the processes of one MIG instance, or all of them for nil. It returns nil where
 // the card gives no list. A process in no named instance counts on every slice.
 func (p *smiProcesses) on(instance *smiInstance) []gpu.Process {
-	if p == nil || len(p.List) == 0 && !is(p.Text, "", "None") {
+	if p == nil || len(p.List) == 0 && (len(p.Unknown) > 0 || !is(p.Text, "", "None")) {
 		return nil
 	}
 	found := []gpu.Process{}
@@ -185,7 +225,7 @@ func (p *smiProcesses) on(instance *smiInstance) []gpu.Process {
 		if instance != nil && number(entry.GPU) != nil && entry.smiInstance != *instance {
 			continue
 		}
-		process := gpu.Process{Type: processType(strings.TrimSpace(entry.Type)), Name: entry.Name, MemoryMiB: number(entry.Memory)}
+		process := gpu.Process{Type: processType(strings.TrimSpace(entry.Type)), Name: entry.Name, MemoryMiB: mebibytes(entry.Memory)}
 		if pid := smallNumber(entry.PID); pid != nil {
 			process.PID = *pid
 		}
@@ -197,6 +237,21 @@ func (p *smiProcesses) on(instance *smiInstance) []gpu.Process {
 func is(value string, words ...string) bool {
 	value = strings.Trim(value, "[] \t\r\n")
 	return slices.ContainsFunc(words, func(word string) bool { return strings.EqualFold(value, word) })
+}
+
+func enabled(value string) *bool {
+	if !is(value, "Enabled", "Disabled") {
+		return nil
+	}
+	return new(is(value, "Enabled"))
+}
+
+// mebibytes reads "42 MiB", and the "42 MB" by which older drivers mean the same. Anything else is unknown.
+func mebibytes(value string) *int64 {
+	if _, unit, _ := strings.Cut(strings.TrimSpace(value), " "); !is(unit, "MiB", "MB") {
+		return nil
+	}
+	return number(value)
 }
 
 // identity is the UUID in value, or "" if value is "N/A" or an error.
@@ -211,7 +266,7 @@ func identity(value string) string {
 // number reads "42", "42 MiB" or "42 %". Anything else is unknown.
 func number(value string) *int64 {
 	digits, _, _ := strings.Cut(strings.TrimSpace(value), " ")
-	n, err := strconv.ParseUint(digits, 10, 60)
+	n, err := strconv.ParseUint(digits, 10, 48)
 	if err != nil {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +24,10 @@ const (
 
 // xidsByCard holds the latest time of each code, by bus id, so that a flood of one
 // application's errors neither grows it nor pushes a hardware error out.
-type xidsByCard map[string]map[int]time.Time
+type xidsByCard map[string]map[xidKind]gpu.Xid
+
+// xidKind is a code, and its MIG GPU instance or -1.
+type xidKind struct{ code, instance int }
 
 // readXids reads the kernel's log buffer, without waiting. Where it may not, it finds nothing.
 func readXids(ctx context.Context) xidsByCard {
@@ -51,9 +55,9 @@ func collectXids(ctx context.Context, fd int, boot time.Time) xidsByCard {
 		}
 		if busID, xid, ok := parseXid(record[:n], boot); ok {
 			if found[busID] == nil {
-				found[busID] = map[int]time.Time{}
+				found[busID] = map[xidKind]gpu.Xid{}
 			}
-			found[busID][xid.Code] = xid.Time
+			found[busID][xidKind{xid.Code, *cmp.Or(xid.Instance, new(-1))}] = xid
 		}
 	}
 	return found
@@ -76,19 +80,18 @@ func parseXid(record []byte, boot time.Time) (busID string, xid gpu.Xid, ok bool
 	_, facilityErr := strconv.ParseUint(fields[0], 10, 3) // 0 to 7 are the kernel's priorities
 	micros, timeErr := strconv.ParseUint(fields[2], 10, 53)
 	code, codeErr := strconv.ParseUint(rest[:strings.IndexAny(rest+",", ", \n")], 10, 16)
-	address, _, _ = strings.Cut(strings.TrimPrefix(address, "PCI:"), " ") // MIG adds " GPU-I:05"
-	if busID = pci.BusID(address); busID == "" || cmp.Or(facilityErr, timeErr, codeErr) != nil {
+	address, instance, _ := strings.Cut(strings.TrimPrefix(address, "PCI:"), " ") // MIG adds " GPU-I:05"
+	busID = pci.BusID(address)
+	// The driver has recovered from an NVLink error that it calls Nonfatal.
+	recovered := code >= 144 && code <= 150 && strings.Contains(rest, " Nonfatal ") && !strings.Contains(rest, " Fatal ")
+	if busID == "" || recovered || cmp.Or(facilityErr, timeErr, codeErr) != nil {
 		return "", gpu.Xid{}, false
 	}
-	return busID, gpu.Xid{Code: int(code), Time: boot.Add(time.Duration(micros) * time.Microsecond)}, true
+	at := boot.Add(time.Duration(micros) * time.Microsecond)
+	return busID, gpu.Xid{Code: int(code), Time: at, Instance: smallNumber(strings.TrimPrefix(instance, "GPU-I:"))}, true
 }
 
 // of lists a card's Xids, the oldest first.
 func (x xidsByCard) of(busID string) []gpu.Xid {
-	var xids []gpu.Xid
-	for code, at := range x[busID] {
-		xids = append(xids, gpu.Xid{Code: code, Time: at})
-	}
-	slices.SortFunc(xids, func(a, b gpu.Xid) int { return cmp.Or(a.Time.Compare(b.Time), a.Code-b.Code) })
-	return xids
+	return slices.SortedFunc(maps.Values(x[busID]), func(a, b gpu.Xid) int { return cmp.Or(a.Time.Compare(b.Time), a.Code-b.Code) })
 }

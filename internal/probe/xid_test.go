@@ -33,7 +33,7 @@ func TestXids(t *testing.T) {
 	}
 	found := collectXids(t.Context(), fds[0], time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
 	wantJSON(t, found.of("0000:3b:00.0"), "[{'code':79,'time':'2026-01-01T00:00:09Z'},{'code':13,'time':'2026-01-01T00:00:11Z'}]")
-	wantJSON(t, found.of("0000:03:00.0"), "[{'code':48,'time':'2026-01-01T00:00:12Z'},{'code':94,'time':'2026-01-01T00:00:13Z'}]")
+	wantJSON(t, found.of("0000:03:00.0"), "[{'code':48,'time':'2026-01-01T00:00:12Z'},{'code':94,'time':'2026-01-01T00:00:13Z','gpu_instance':5}]")
 	wantJSON(t, found.of("0000:04:00.0"), "null")
 }
 

@@ -158,7 +158,7 @@ func (j *jobHook) prolog(ctx context.Context) error {
 	if err := j.Admit(ctx, l, j.shepherd.PID, lease.Trail{}); err != nil {
 		return err
 	}
-	return j.spool.export(variables(l, j.line))
+	return j.spool.export(variables(j.Tree, l, j.line))
 }
 
 func (j *jobHook) read(ctx context.Context) (hook.Job, error) {
@@ -210,6 +210,6 @@ func (b booking) job(h hook.Hook, s spool, run string, byDefault func() (charge,
 }
 
 // variables adds what the starter needs to a lease's own.
-func variables(l lease.Lease, line hookLine) []string {
-	return append(l.Variables(), "GPULEASE_STARTER="+line.starter)
+func variables(tree install.Tree, l lease.Lease, line hookLine) lease.Variables {
+	return l.Variables(tree, "GPULEASE_STARTER="+line.starter)
 }

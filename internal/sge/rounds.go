@@ -132,7 +132,7 @@ func (s *sensor) round(ctx context.Context) time.Duration {
 	return cfg.Probe.Interval.Duration
 }
 
-// withoutOwners forgets the processes on devices that had an owner during the probe.
+// withoutOwners forgets the use of devices that had an owner during the probe.
 // Once that owner is gone, they would pass for outside use and idle the GPU until the next report.
 func withoutOwners(devices []gpu.Device, owned func(id string) bool) []gpu.Device {
 	devices = slices.Clone(devices)
@@ -141,6 +141,7 @@ func withoutOwners(devices []gpu.Device, owned func(id string) bool) []gpu.Devic
 			devices[i].Processes = append([]gpu.Process{}, slices.DeleteFunc(slices.Clone(d.Processes), func(p gpu.Process) bool {
 				return p.Type != gpu.Graphics
 			})...)
+			devices[i].MemoryUsedMiB, devices[i].Utilization = nil, nil
 		}
 		devices[i].Slices = withoutOwners(d.Slices, owned)
 	}

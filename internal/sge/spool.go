@@ -80,12 +80,28 @@ func trail(dir string, shepherd proc.ID) lease.Trail {
 }
 
 // export gives the job variables. The last line for a name wins, so they beat -v and -V.
-func (s spool) export(variables []string) error {
+func (s spool) export(variables lease.Variables) error {
+	if err := s.removeVariables(variables.Remove); err != nil {
+		return err
+	}
 	var lines strings.Builder
-	for _, v := range variables {
+	for _, v := range variables.Set {
 		lines.WriteString(strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(v) + "\n")
 	}
 	return s.append("environment", lines.String())
+}
+
+// removeVariables rewrites the job's file of variables only if it has one of the names.
+func (s spool) removeVariables(names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	data, err := files.Read(filepath.Join(s.dir, "environment"), spoolLimit)
+	lines := strings.Split(string(data), "\n")
+	if kept := (lease.Variables{Remove: names}).Apply(lines); len(kept) < len(lines) {
+		return writeTo(s.dir, "environment", strings.Join(kept, "\n"))
+	}
+	return err
 }
 
 // environment returns the job's variables. All are the submitter's to choose.

@@ -167,16 +167,20 @@ func (s *share) answer(ctx context.Context, h hook.Hook, task string, refusal er
 		}
 		refusal = h.Admit(ctx, *s.lease, pid, trail(task, shepherd.ID))
 	}
-	return formatAnswer(s.lease, s.line, refusal), true
+	return formatAnswer(h, s.lease, s.line, refusal), true
 }
 
-func formatAnswer(l *lease.Lease, line hookLine, refusal error) (code string) {
+func formatAnswer(h hook.Hook, l *lease.Lease, line hookLine, refusal error) (code string) {
 	if refusal != nil {
 		return "refusal=" + text.Quote(text.Plain(refusal.Error())) + "\n"
 	}
 	if l != nil {
-		for _, variable := range variables(*l, line) {
+		v := variables(h.Tree, *l, line)
+		for _, variable := range v.Set {
 			code += "export " + text.Quote(variable) + "\n"
+		}
+		for _, name := range v.Remove {
+			code += "unset " + name + "\n"
 		}
 	}
 	return code

@@ -34,7 +34,7 @@ func (r Report) Print(w io.Writer, now time.Time, colour bool) {
 			free++
 		}
 		rows = append(rows, row{state: g.State, note: g.remark(), cells: append([]string{
-			g.Label, strings.TrimPrefix(g.Name, "NVIDIA "), memoryBar(g.MemoryUsedMiB, g.MemoryTotalMiB),
+			g.Label, strings.TrimPrefix(g.Name, "NVIDIA "), memoryBar(g),
 			number(g.Utilization, "%"), number(g.Processes, ""), string(g.State),
 		}, g.cells(now)...)})
 	}
@@ -127,12 +127,14 @@ func number(n *int, unit string) string {
 	return strconv.Itoa(*n) + unit
 }
 
-func memoryBar(usedMiB, totalMiB *int64) string {
+// memoryBar shows the size that a request must name, which is the one under which the device is sold.
+func memoryBar(g GPU) string {
 	const width = 8
+	usedMiB, totalMiB := g.MemoryUsedMiB, g.MemoryTotalMiB
 	if totalMiB == nil || *totalMiB <= 0 {
 		return unknown
 	}
-	total := float64(*totalMiB) / 1024
+	total := float64(gpu.Device{Name: g.Name, MemoryTotalMiB: totalMiB}.NominalMiB()) / 1024
 	if usedMiB == nil {
 		return fmt.Sprintf("[%s] ?/%.0fG", strings.Repeat(unknown, width), total)
 	}

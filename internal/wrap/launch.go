@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpulease/gpulease/internal/lease"
 )
 
 const (
@@ -27,8 +29,8 @@ const (
 func (w Wrapper) launch(ctx context.Context, path string, grant Grant) error {
 	runtime.LockOSThread() // the nice value and the signal mask belong to a thread
 	defer runtime.KeepAlive(grant.Gates)
-	args := w.arguments(len(grant.Devices))
-	environ := override(w.Environ, append(grant.Assignment.Variables(), claimVariable+"="+string(grant.claim.Ticket)+"/"+w.job().id()))
+	args := w.arguments(grant.Assignment)
+	environ := grant.Assignment.Variables(w.Tree, claimVariable+"="+string(grant.claim.Ticket)+"/"+w.job().id()).Apply(w.Environ)
 	if grant.Assignment.Nice > 0 {
 		_ = unix.Setpriority(unix.PRIO_PROCESS, 0, max(grant.Assignment.Nice, nice()))
 	}
@@ -96,33 +98,25 @@ func start(path string, args []string, how func(path string, args []string) erro
 }
 
 // arguments is the command with its placeholders filled in.
-func (w Wrapper) arguments(count int) []string {
-	if w.Literal || count == 0 {
+func (w Wrapper) arguments(a lease.Assignment) []string {
+	if w.Literal || len(a.Visible) == 0 {
 		return w.Command
 	}
-	return fill(w.Command, count)
+	return fill(w.Command, a)
 }
 
-// fill replaces {gpu} and {gpus}. CUDA numbers the visible devices from 0, whichever they are.
+// fill replaces {gpu}, {gpus} and {uuids}. CUDA numbers the visible devices from 0, whichever they are.
 // ${gpu} is a shell's variable, and stays.
-func fill(command []string, count int) []string {
-	numbers := make([]string, count)
+func fill(command []string, a lease.Assignment) []string {
+	numbers := make(lease.List, len(a.Visible))
 	for i := range numbers {
 		numbers[i] = strconv.Itoa(i)
 	}
-	replacer := strings.NewReplacer("${gpu}", "${gpu}", "${gpus}", "${gpus}", "{gpu}", "0", "{gpus}", strings.Join(numbers, ","))
+	replacer := strings.NewReplacer("${gpu}", "${gpu}", "${gpus}", "${gpus}", "${uuids}", "${uuids}",
+		"{gpu}", "0", "{gpus}", numbers.String(), "{uuids}", a.Runtime.String())
 	filled := slices.Clone(command)
 	for i := 1; i < len(filled); i++ {
 		filled[i] = replacer.Replace(filled[i])
 	}
 	return filled
-}
-
-// override leaves one entry for each new variable, since programs differ in which of two they read.
-func override(environ, variables []string) []string {
-	kept := slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return slices.ContainsFunc(variables, func(v string) bool { return strings.HasPrefix(v, name+"=") })
-	})
-	return append(kept, variables...)
 }

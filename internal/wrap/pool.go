@@ -50,15 +50,15 @@ func (w Wrapper) findPool(ctx context.Context, j *job) (pool, error) {
 	inherited, restricted := proc.Lookup(w.Environ, lease.VisibleVariable)
 
 	if ticket, environ := w.outerClaim(j); ticket != "" {
-		a := inheritedAssignment(environ)
-		if a.IDs == "" {
+		a := lease.Inherited(environ)
+		if len(a.IDs) == 0 {
 			return pool{}, errors.New("this runs under qwrap --cpu, which has no GPU to give; start it outside")
 		}
 		return innerPool(host.Within(string(ticket)), a, inherited, "the outer qwrap"), nil
 	}
 	switch {
 	case own != nil && len(own.GPUs) > 0:
-		return innerPool(host.Within(own.Key()), own.Assignment, inherited, "job "+own.Job), nil
+		return innerPool(host.Within(own.Key()), own.For(os.Getpid()).Assignment, inherited, "job "+own.Job), nil
 	case own != nil && !w.Config.Qwrap.AllowUnbooked:
 		return pool{}, fmt.Errorf("job %s asked for no GPU, and the scheduler hands out this host's; submit it with -l %s=1", own.Job, w.Config.Resource)
 	case own != nil:
@@ -87,7 +87,7 @@ func (w Wrapper) findPool(ctx context.Context, j *job) (pool, error) {
 
 // innerPool is an assignment, or the part of it to which the user has narrowed CUDA_VISIBLE_DEVICES.
 func innerPool(gates lease.Gates, a lease.Assignment, inherited, origin string) pool {
-	p := pool{gates: gates, inner: true, origin: origin, members: split(a.IDs), visible: split(a.Visible)}
+	p := pool{gates: gates, inner: true, origin: origin, members: a.IDs, visible: a.Visible}
 	if len(p.visible) != len(p.members) {
 		p.visible = nil
 	}
@@ -164,26 +164,10 @@ func (w Wrapper) Inside() bool {
 	return ticket != ""
 }
 
-// inheritedAssignment reads back what a qwrap exported. It takes the copy for containers
-// where a script may have changed CUDA_VISIBLE_DEVICES itself.
-func inheritedAssignment(environ []string) lease.Assignment {
-	var a lease.Assignment
-	a.IDs, _ = proc.Lookup(environ, lease.IDsVariable)
-	a.Labels, _ = proc.Lookup(environ, lease.LabelsVariable)
-	a.Visible, _ = proc.Lookup(environ, "APPTAINERENV_"+lease.VisibleVariable)
-	a.Runtime, _ = proc.Lookup(environ, "NVIDIA_VISIBLE_DEVICES")
-	a.CPUs, _ = proc.Lookup(environ, "GPULEASE_CPUS")
-	return a
-}
-
-func split(list string) []string {
-	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
-}
-
 // splitVisible reads CUDA_VISIBLE_DEVICES as CUDA does, up to the first entry that names no device.
 func splitVisible(list string) []string {
 	var names []string
-	for _, name := range split(list) {
+	for _, name := range lease.ParseList(list) {
 		kind, _, _ := strings.Cut(strings.ToUpper(name), "-")
 		if kind != "GPU" && kind != "MIG" && strings.Trim(name, "0123456789") != "" || slices.Contains(names, name) {
 			break
@@ -192,5 +176,3 @@ func splitVisible(list string) []string {
 	}
 	return names
 }
-
-func gpuList(names []string) string { return "GPU " + strings.Join(names, ",") }

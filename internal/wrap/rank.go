@@ -2,6 +2,7 @@ package wrap
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"strconv"
 
@@ -32,13 +33,13 @@ func (w Wrapper) runRank(path string) error {
 	if !found {
 		return exit(StatusUsage, "--per-rank finds no local rank in the environment; start it with mpirun: mpirun qwrap --per-rank COMMAND")
 	}
-	all, j := inheritedAssignment(w.Environ), w.job()
+	all, j := lease.Inherited(w.Environ), w.job()
 	visible := splitVisible(w.getenv(lease.VisibleVariable))
 	// mpirun may have brought the first host's variables along. This host's ledger knows better.
 	if ledger, err := w.Store.Read(); err == nil && !w.Inside() {
 		if own := w.ownLease(&ledger, j); own != nil {
-			all = own.Assignment
-			visible = split(all.Visible)
+			all = own.For(os.Getpid()).Assignment
+			visible = all.Visible
 		}
 	}
 	if len(visible) == 0 {
@@ -46,17 +47,13 @@ func (w Wrapper) runRank(path string) error {
 	}
 	one := pickOne(all, visible[rank%len(visible)])
 	one.Alias = j.alias()
-	return Exec(path, w.arguments(1), override(w.Environ, one.Variables()))
+	return Exec(path, w.arguments(one), one.Variables(w.Tree).Apply(w.Environ))
 }
 
 // pickOne is the part of an assignment that CUDA knows by one name.
 func pickOne(all lease.Assignment, name string) lease.Assignment {
-	i := slices.Index(split(all.Visible), name)
-	entry := func(list, otherwise string) string {
-		if entries := split(list); i >= 0 && i < len(entries) {
-			return entries[i]
-		}
-		return otherwise
+	if i := slices.Index(all.Visible, name); i >= 0 {
+		return all.One(i)
 	}
-	return lease.Assignment{Visible: name, Runtime: entry(all.Runtime, name), Labels: entry(all.Labels, ""), IDs: entry(all.IDs, ""), CPUs: all.CPUs}
+	return lease.Assignment{Visible: lease.List{name}, Runtime: lease.List{name}, CPUs: all.CPUs}
 }

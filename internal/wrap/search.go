@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -63,28 +65,30 @@ func (s *search) round(ctx context.Context) (Grant, error) {
 	if err := s.probe(ctx); err != nil {
 		return Grant{}, err
 	}
-	for {
+	if !s.Check {
+		return s.take()
+	}
+	check := s.newCheck()
+	defer s.conclude(ctx, check, s.cards)
+	for { // each further round leaves out one more device, so the loop ends
 		grant, err := s.take()
-		if err != nil || !s.Check {
+		if err != nil {
 			return grant, err
 		}
-		sound, err := s.test(ctx, grant)
-		if sound {
+		healthy, stopped := checkUntilSignal(ctx, check, grant, node.Before)
+		if healthy && stopped == 0 {
 			return grant, nil
 		}
 		lease.CloseAll(grant.Gates)
-		if err != nil { // otherwise one more device is unsound, so the loop ends
-			return Grant{}, hopeless{err}
+		if stopped != 0 {
+			return Grant{}, hopeless{endLike(syscall.WaitStatus(stopped))}
 		}
+		maps.Copy(s.unsound, check.Failures())
 	}
 }
 
 func (s *search) probe(ctx context.Context) error {
-	depth := probe.Occupancy
-	if s.request.Share {
-		depth = probe.Full
-	}
-	cards, err := s.Cards(ctx, depth)
+	cards, err := s.Cards(ctx, probe.Occupancy)
 	if err != nil {
 		return fmt.Errorf("the GPUs cannot be probed: %w", err)
 	}
@@ -104,7 +108,7 @@ func (s *search) take() (Grant, error) {
 		if devices, err = s.choose(now); err != nil {
 			break
 		}
-		grant, names := Grant{Devices: devices}, now.gateNames(devices)
+		grant, names := Grant{Devices: devices, cards: s.cards}, now.gateNames(devices)
 		var failed string
 		grant.Gates, failed, err = s.pool.gates.BindAll(names)
 		if errors.Is(err, lease.ErrTaken) {
@@ -154,17 +158,11 @@ func (s *search) choose(now scene) ([]gpu.Device, error) {
 
 // assign names devices to CUDA as their allocation does, which may be confined.
 func (s *search) assign(view node.View, devices []gpu.Device) lease.Assignment {
-	numbering := node.HostIndices
-	if s.Config.Job.UUIDs {
-		numbering = node.UUIDs
-	}
-	a := view.Assign(devices, numbering)
-	visible := split(a.Visible)
+	a := view.Assign(devices, node.NumberingFor(s.Config, false))
 	for i, d := range devices {
-		if len(s.pool.visible) > 0 && (s.pool.inner || visible[i] == d.Label()) {
-			visible[i] = cmp.Or(s.pool.visible[s.pool.find(d)], visible[i])
+		if len(s.pool.visible) > 0 && (s.pool.inner || a.Visible[i] == d.Label()) {
+			a.Visible[i] = cmp.Or(s.pool.visible[s.pool.find(d)], a.Visible[i])
 		}
 	}
-	a.Visible = strings.Join(visible, ",")
 	return a
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/node"
 )
 
 // supervise runs the command as a child, tests its GPUs afterwards, and ends as it ended.
@@ -45,7 +46,9 @@ func (w Wrapper) supervise(ctx context.Context, path string, args, environ []str
 				_ = syscall.Kill(pid, sig.(syscall.Signal))
 			}
 		case status := <-ended:
-			w.checkUntilSignal(ctx, grant, "after")
+			check := w.newCheck()
+			checkUntilSignal(ctx, check, grant, node.After)
+			w.conclude(ctx, check, grant.cards)
 			lease.CloseAll(grant.Gates)
 			return endLike(status)
 		}

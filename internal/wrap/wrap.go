@@ -31,6 +31,7 @@ type Grant struct {
 	Assignment lease.Assignment
 	Gates      []*os.File
 
+	cards  []gpu.Device // the probe that it rests on
 	claim  lease.Claim
 	shared bool // a device has another user too
 	named  bool // the job's name says that it has these devices
@@ -127,7 +128,7 @@ func (s *search) settleRequest(ctx context.Context) place.Request {
 	if s.job != nil && s.pool.whole() && len(r.Only) == 0 {
 		if name, given := s.job.name(ctx); !given {
 			if r = wish(r, name); len(r.Only) > 0 {
-				s.note("the job's name, %s, asks for %s", name, gpuList(r.Only))
+				s.note("the job's name, %s, asks for GPU %s", name, lease.List(r.Only))
 			}
 		}
 	}
@@ -143,7 +144,7 @@ func (s *search) settleRequest(ctx context.Context) place.Request {
 
 // announce is silent where a person typed the command and got what they asked for.
 func (s *search) announce(grant Grant) {
-	labels := "GPU " + grant.Assignment.Labels
+	labels := "GPU " + grant.Assignment.Labels.String()
 	switch {
 	case grant.shared:
 		s.note("too few GPUs are free, so the command shares %s", labels)

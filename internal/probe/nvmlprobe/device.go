@@ -1,7 +1,7 @@
 package main
 
 import (
-	"encoding/binary"
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -90,6 +90,7 @@ func mib(bytes uint64) *int64 {
 func (d *device) readMemory() {
 	if memory := ask(d, nvml.Device.GetMemoryInfo_v2, "nvmlDeviceGetMemoryInfo_v2"); memory != nil {
 		d.MemoryTotalMiB, d.MemoryUsedMiB = mib(memory.Total), mib(memory.Used)
+		d.MemoryReservedMiB = *cmp.Or(mib(memory.Reserved), new(int64))
 	} else if d.can("nvmlDeviceGetMemoryInfo") {
 		if memory, ret := d.handle.GetMemoryInfo(); d.ok(ret) {
 			d.MemoryTotalMiB, d.MemoryUsedMiB = mib(memory.Total), mib(memory.Used)
@@ -107,6 +108,9 @@ func (d *device) readProcesses() {
 	}
 	d.Processes = []gpu.Process{}
 	d.addProcesses(*computing, gpu.Compute)
+	if clients := ask(d, nvml.Device.GetMPSComputeRunningProcesses, versions("nvmlDeviceGetMPSComputeRunningProcesses")...); clients != nil {
+		d.addProcesses(*clients, gpu.Compute)
+	}
 	if drawing := ask(d, nvml.Device.GetGraphicsRunningProcesses, versions("nvmlDeviceGetGraphicsRunningProcesses")...); drawing != nil {
 		d.addProcesses(*drawing, gpu.Graphics)
 	}
@@ -141,56 +145,20 @@ func (d *device) readModes() {
 		}
 	}
 	// GetDisplayMode would say yes on a headless A100 or H200.
-	d.Display = enabled(ask(d, nvml.Device.GetDisplayActive, "nvmlDeviceGetDisplayActive"))
+	if active := ask(d, nvml.Device.GetDisplayActive, "nvmlDeviceGetDisplayActive"); active != nil {
+		d.Display = new(enabled(active))
+	}
+	if mode := ask(d, nvml.Device.GetPersistenceMode, "nvmlDeviceGetPersistenceMode"); mode != nil {
+		d.Persistence = new(enabled(mode))
+	}
+	if mode := ask(d, nvml.Device.GetAddressingMode, "nvmlDeviceGetAddressingMode"); mode != nil {
+		d.SystemMemory = mode.Value == uint32(nvml.DEVICE_ADDRESSING_MODE_ATS)
+	}
 	if d.can("nvmlDeviceGetCudaComputeCapability") {
 		if major, minor, ret := d.handle.GetCudaComputeCapability(); d.ok(ret) {
 			d.Capability = float64(10*major+minor) / 10
 		}
 	}
-}
-
-func (d *device) readHealth() {
-	if d.can("nvmlDeviceGetTotalEccErrors") {
-		if count, ret := d.handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); d.ok(ret) {
-			d.ECCErrors = count
-		}
-	}
-	// A card remaps rows (from Ampere on) or retires pages, never both.
-	remaps := false
-	if d.can("nvmlDeviceGetRemappedRows") {
-		_, _, pending, failed, ret := d.handle.GetRemappedRows()
-		remaps = d.ok(ret)
-		d.RemapPending, d.RemapFailed = remaps && pending, remaps && failed
-	}
-	if !remaps {
-		d.RemapPending = enabled(ask(d, nvml.Device.GetRetiredPagesPendingStatus, "nvmlDeviceGetRetiredPagesPendingStatus"))
-	}
-	if d.can("nvmlDeviceGetFieldValues") {
-		d.readRecovery()
-	}
-}
-
-// readRecovery asks for the recovery action, and for the two fields that older drivers have instead.
-func (d *device) readRecovery() {
-	action, answered := d.field(nvml.FI_DEV_GET_GPU_RECOVERY_ACTION)
-	if !answered {
-		reset, _ := d.field(nvml.FI_DEV_RESET_STATUS)
-		drain, _ := d.field(nvml.FI_DEV_DRAIN_AND_RESET_STATUS)
-		d.NeedsReset = d.NeedsReset || reset != 0 || drain != 0
-	}
-	switch nvml.DeviceGpuRecoveryAction(action) {
-	case nvml.GPU_RECOVERY_ACTION_GPU_RESET, nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET, nvml.GPU_RECOVERY_ACTION_BUS_RESET,
-		nvml.GPU_RECOVERY_ACTION_NODE_REBOOT, nvml.GPU_RECOVERY_ACTION_SYSTEM_REBOOT:
-		d.NeedsReset = true
-	}
-}
-
-func (d *device) field(id uint32) (value uint32, answered bool) {
-	values := []nvml.FieldValue{{FieldId: id}}
-	if !d.ok(d.handle.GetFieldValues(values)) || !d.ok(nvml.Return(values[0].NvmlReturn)) {
-		return 0, false
-	}
-	return binary.NativeEndian.Uint32(values[0].Value[:]), true
 }
 
 func (d *device) readSlices() {
@@ -209,6 +177,7 @@ func (d *device) readSlices() {
 		}
 		slice := device{driver: d.driver, handle: handle}
 		slice.readIdentity()
+		slice.Instance = ask(&slice, nvml.Device.GetGpuInstanceId, "nvmlDeviceGetGpuInstanceId")
 		slice.readMemory()
 		slice.readProcesses()
 		if strings.HasPrefix(slice.UUID, "MIG-") && slice.Lost == "" {
@@ -260,11 +229,8 @@ func (d *device) peer(link int, cards []*device) string {
 	return gpu.NVSwitch // an older driver does not tell the kind, and this is none of the cards
 }
 
-func (d *device) readActivity() {
+func (d *device) readLoad() {
 	if rates := ask(d, nvml.Device.GetUtilizationRates, "nvmlDeviceGetUtilizationRates"); rates != nil {
 		d.Utilization = new(int(rates.Gpu))
-	}
-	if mode := ask(d, nvml.Device.GetPersistenceMode, "nvmlDeviceGetPersistenceMode"); mode != nil {
-		d.Persistence = new(enabled(mode))
 	}
 }

@@ -97,9 +97,7 @@ func (d driver) inventory(energy, full bool) (gpu.Inventory, error) {
 		if energy {
 			card.EnergyMJ = ask(card, nvml.Device.GetTotalEnergyConsumption, "nvmlDeviceGetTotalEnergyConsumption")
 		}
-		if full {
-			card.readActivity()
-		}
+		card.readLoad()
 		inventory.GPUs = append(inventory.GPUs, card.Device)
 	}
 	identify(inventory.GPUs, "/proc/driver/nvidia/gpus")

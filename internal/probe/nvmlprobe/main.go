@@ -35,7 +35,7 @@ func run(args []string, stdout io.Writer) error {
 	flags := flag.NewFlagSet("nvmlprobe", flag.ContinueOnError)
 	library := flags.String("library", "", "load NVML from this `path`")
 	energy := flags.Bool("energy", false, "also read the energy counter")
-	full := flags.Bool("full", false, "also read utilisation, energy, persistence mode and the driver's version")
+	full := flags.Bool("full", false, "also read the energy counter and the driver's version")
 	id := flags.String("gpu", "", "the UUID or bus `id` of the GPU for --compute-mode")
 	mode := flags.String("compute-mode", "", "set this `mode`: default, exclusive_process or prohibited")
 	version := flags.Bool("version", false, "print the version")

@@ -12,9 +12,6 @@ import (
 	"strings"
 )
 
-// Devices is the directory in which the kernel lists PCI devices.
-const Devices = "/sys/bus/pci/devices"
-
 // BusID rewrites a bus id as sysfs does, 0000:03:00.0, or returns "" if s is none.
 // NVML pads the domain to eight digits, lspci drops it, and Xid messages drop the function.
 func BusID(s string) string {
@@ -47,7 +44,7 @@ type Place struct {
 	CPUs     string
 }
 
-// Locate finds a device in a directory laid out like Devices.
+// Locate finds a device in a directory laid out like /sys/bus/pci/devices.
 func Locate(devices, busID string) Place {
 	dir := filepath.Join(devices, busID)
 	place := Place{CPUs: attribute(dir, "local_cpulist")}
@@ -63,13 +60,29 @@ func Locate(devices, busID string) Place {
 	return place
 }
 
-// HasNVIDIACard reports whether the directory lists a display or 3D controller of NVIDIA's.
-func HasNVIDIACard(devices string) bool {
+// Card is a display or 3D controller.
+type Card struct {
+	BusID  string
+	Model  string // the PCI device id
+	Driver string // the kernel driver that has taken it, if any
+}
+
+// NVIDIACards lists NVIDIA's cards in a directory of devices. Virtual functions, which vGPU makes, are left out.
+func NVIDIACards(devices string) (cards []Card) {
 	entries, _ := os.ReadDir(devices)
-	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+	for _, entry := range entries {
 		dir := filepath.Join(devices, entry.Name())
-		return attribute(dir, "vendor") == "0x10de" && strings.HasPrefix(attribute(dir, "class"), "0x03")
-	})
+		if attribute(dir, "vendor") == "0x10de" && strings.HasPrefix(attribute(dir, "class"), "0x03") && link(dir, "physfn") == "" {
+			cards = append(cards, Card{BusID: entry.Name(), Model: attribute(dir, "device"), Driver: link(dir, "driver")})
+		}
+	}
+	return cards
+}
+
+// link is the name that a symbolic link points to, or "".
+func link(dir, name string) string {
+	target, _ := os.Readlink(filepath.Join(dir, name))
+	return target[strings.LastIndex(target, "/")+1:]
 }
 
 func attribute(dir, name string) string {

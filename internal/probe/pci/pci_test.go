@@ -33,12 +33,12 @@ func TestSysfs(t *testing.T) {
 		}
 	}
 	add("devices/pci0000:00/0000:00:06.0", map[string]string{"numa_node": "-1", "vendor": "0x10de", "class": "0x040300"})
-	if HasNVIDIACard(devices) {
+	if len(NVIDIACards(devices)) > 0 {
 		t.Error("a sound device counts as a card")
 	}
 	add("devices/pci0000:80/0000:80:01.0/0000:81:00.0/0000:82:00.0",
 		map[string]string{"numa_node": "1", "local_cpulist": "8-15", "vendor": "0x10de", "class": "0x030200"})
-	if !HasNVIDIACard(devices) {
+	if len(NVIDIACards(devices)) != 1 {
 		t.Error("the card was not found")
 	}
 	for id, want := range map[string]Place{

@@ -23,7 +23,7 @@ import (
 // Description heads the help and the manual page.
 const Description = `Run a command on GPUs of its own, with or without a scheduler.
 
-{gpu} and {gpus} in its arguments become the numbers to pass to CUDA.
+{gpu} and {gpus} in its arguments become the numbers to pass to CUDA, and {uuids} the names for a container runtime.
 "qwrap [flags] submit [qsub options] SCRIPT" submits a script to run under qwrap.
 
 qwrap ends with the command's status; with 75 if it got no GPU and ran nothing; with 99 to requeue a job; with 2 after a mistake in its use.`
@@ -51,7 +51,7 @@ type CLI struct {
 	Inside    bool   `xor:"mode" group:"What to run" help:"Run nothing; end with 0 under another qwrap, else with 1."`
 	Check     bool   `group:"What to run" help:"Run the site's health check on the GPUs before and after the command."`
 	CheckWith string `placeholder:"PROGRAM" group:"What to run" help:"Like --check, with this program as the test."`
-	Literal   bool   `group:"What to run" help:"Leave {gpu} and {gpus} in the arguments alone."`
+	Literal   bool   `group:"What to run" help:"Leave {gpu}, {gpus} and {uuids} in the arguments alone."`
 
 	Quiet   bool             `short:"q" help:"Print warnings and errors only."`
 	Version kong.VersionFlag `help:"Print the version."`

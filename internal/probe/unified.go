@@ -1,0 +1,27 @@
+package probe
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+)
+
+// addUnifiedMemory gives a GPU without memory of its own the host's, which is what its programs use.
+func addUnifiedMemory(d *gpu.Device) {
+	d.SystemMemory = d.SystemMemory || d.IsModel("GH200*|GB200*|GB300*|GB10|Thor*|Orin*") // NVML tells from driver 580 on
+	if !d.SystemMemory || d.MemoryTotalMiB != nil || d.Lost != "" || d.MIG {
+		return
+	}
+	meminfo, _ := os.ReadFile("/proc/meminfo")
+	mib := func(key string) int64 {
+		_, line, _ := strings.Cut(string(meminfo), key+":")
+		var kib int64
+		_, _ = fmt.Sscan(line, &kib)
+		return kib >> 10
+	}
+	if total := mib("MemTotal"); total > 0 {
+		d.MemoryTotalMiB, d.MemoryUsedMiB = &total, new(total-mib("MemAvailable"))
+	}
+}
