@@ -105,5 +105,6 @@ fuzz:
 clean:
 	rm -rf $(BUILD) dist
 
+-include gpu.mk
 -include pbs.mk
 -include dist.mk
