@@ -13,7 +13,7 @@ export CGO_CFLAGS = -O2 -Wno-deprecated-declarations
 
 # exactsignals and -checklinkname let qwrap pass on ignored and blocked signals; see internal/wrap/signals_exact.go.
 GOBUILD = $(GO) build -trimpath -buildvcs=false -tags exactsignals \
-	-ldflags '-s -w -checklinkname=0 -X github.com/gpulease/gpulease/internal/install.Version=$(VERSION)'
+	-ldflags '-s -w -checklinkname=0 -X github.com/gpulease/gpulease/internal/sys/install.Version=$(VERSION)'
 LIBEXEC = $(BUILD)/libexec/gpulease
 SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' -- ':!*.go' ':!*.md' ':!Makefile')
 
@@ -35,7 +35,7 @@ endif
 nvmlprobe:
 	@if command -v $(firstword $(CC)) >/dev/null; then \
 		CGO_ENABLED=1 GOARCH=$(GOARCH) \
-		$(GOBUILD) -o $(LIBEXEC)/ ./internal/probe/nvmlprobe; \
+		$(GOBUILD) -o $(LIBEXEC)/ ./nvmlprobe; \
 	else echo "no C compiler: nvmlprobe is left out, and nvidia-smi will serve"; fi
 
 # gpulease prints the man pages and the completion. A cross build needs one that runs here.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/doctor"
 	"github.com/gpulease/gpulease/internal/node"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 type doctorCmd struct{}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/node"
-	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 type envCmd struct {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/manual"
+	"github.com/gpulease/gpulease/internal/sys/install"
 	qwrap "github.com/gpulease/gpulease/internal/wrap/cli"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/pbs"
 	"github.com/gpulease/gpulease/internal/sge"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 	"github.com/gpulease/gpulease/internal/wrap"
 	"github.com/gpulease/gpulease/internal/wrap/cli"
 )

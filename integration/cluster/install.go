@@ -14,10 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/install"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 // patience bounds every wait. It is long, since a loaded machine must not fail a test.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // Sensor is the real load sensor, with the test in the execd's place.

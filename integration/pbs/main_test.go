@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 var pbsExec = flag.String("pbs.exec", "", "the directory of an installed OpenPBS")

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 const sample = `state_dir = "/run/{host}/"

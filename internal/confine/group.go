@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 const (

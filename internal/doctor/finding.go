@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Level says how much a finding matters.

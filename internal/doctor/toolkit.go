@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 // toolkit is what the caller's environment finds of the CUDA toolkit.

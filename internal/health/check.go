@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 // Verdict is the outcome of a site's health check.

@@ -14,8 +14,8 @@ import (
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/probe"
-	"github.com/gpulease/gpulease/internal/syslog"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Job is what a scheduler has booked on this host.

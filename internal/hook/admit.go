@@ -7,7 +7,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/confine"
 	"github.com/gpulease/gpulease/internal/lease"
-	"github.com/gpulease/gpulease/internal/syslog"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // Admit is called for each process that is about to become the job or a task of it. It adds

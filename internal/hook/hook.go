@@ -7,7 +7,7 @@ import (
 	"io"
 
 	"github.com/gpulease/gpulease/internal/node"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Hook runs the flows on one host.

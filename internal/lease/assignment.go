@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/confine"
-	"github.com/gpulease/gpulease/internal/install"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // The variables that gpulease itself reads back.

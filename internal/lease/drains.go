@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // Drain keeps a device out of service until someone resumes it.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // Beside the gates of GPUs, qwrap holds gates whose names are notices to others:

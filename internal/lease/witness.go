@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // Witness names what shows a job to be alive. Any one part is enough.

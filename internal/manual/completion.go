@@ -6,7 +6,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Completion writes a completion script for bash, zsh or fish. The script does not run the program.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/status"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // labelLimit is the most characters of a label's value.

@@ -11,7 +11,7 @@ import (
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/health"
 	"github.com/gpulease/gpulease/internal/lease"
-	"github.com/gpulease/gpulease/internal/syslog"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // When says at which end of a job a check runs.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/status"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // Cluster asks the server for every host's GPUs and for the jobs that wait for some.

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // fileLimit bounds each of PBS's configuration files.

@@ -7,9 +7,9 @@ import (
 	"io"
 	"os"
 
-	"github.com/gpulease/gpulease/internal/run"
-	"github.com/gpulease/gpulease/internal/syslog"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/run"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // The options by which the MoM hook and cron call the prolog.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // Layout splits each node into a CPU vnode and a GPU vnode with one core for each GPU.

@@ -13,10 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/status"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 func recorded(t testing.TB, name string) string {

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
-	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/text"
 	"github.com/gpulease/gpulease/internal/wrap"
 )
 

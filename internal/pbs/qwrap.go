@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/place"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/wrap"
 )
 

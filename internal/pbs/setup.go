@@ -12,11 +12,11 @@ import (
 	"syscall"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/files"
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/plan"
-	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Setup is the request of `gpulease setup pbs`.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // A raised count starts no scheduling cycle, and the default leaves ten minutes between two.

@@ -10,9 +10,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
-	"github.com/gpulease/gpulease/internal/run"
-	"github.com/gpulease/gpulease/internal/syslog"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/run"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // keptSuffix marks the site's own prologue or epilogue, whose place ours has taken.

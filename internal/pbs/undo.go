@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 func (p *planner) undoServer(ctx context.Context, server record, hooks, defined records, inFile bool) error {

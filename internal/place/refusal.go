@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Refusal is the error for a request that cannot be met.

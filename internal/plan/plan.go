@@ -7,7 +7,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Step is one change.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 // outputLimit is far above the 62 KB that nvidia-smi prints for one card.

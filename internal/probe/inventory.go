@@ -11,7 +11,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/probe/pci"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // deviceLimit bounds the cards of a host, and the slices of a card.

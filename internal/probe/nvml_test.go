@@ -89,7 +89,7 @@ func buildHelper(t testing.TB) string {
 		t.Skip("needs a C compiler")
 	}
 	path := filepath.Join(t.TempDir(), "nvmlprobe")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "./nvmlprobe")
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "../../nvmlprobe")
 	build.Env = append(os.Environ(), "CGO_ENABLED=1", "GOARCH=")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)

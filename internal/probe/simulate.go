@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 const simulationLimit = 4 << 20

@@ -12,7 +12,7 @@ import (
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/probe/pci"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 const smiNoDevices = 6 // nvidia-smi's exit status

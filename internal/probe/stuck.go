@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/files"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // A probe that outlives SIGKILL is inside a hung driver, and any later one would join it.

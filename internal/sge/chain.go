@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 // chainTimeout is far above what a prolog takes. Grid Engine itself would wait for ever.

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 // clientTimeout is needed because a client waits for minutes on a frozen qmaster.

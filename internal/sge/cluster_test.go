@@ -12,9 +12,9 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/plan"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 const recordedDigest = "v1/0~leased~T10~12.1~alice/1~free/2~free/3~unavailable~~~~drained%3A+fan"

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // relation says what a hook does with the command that the queue had before.

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/hook"
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/lease"
-	"github.com/gpulease/gpulease/internal/proc"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
-	"github.com/gpulease/gpulease/internal/syslog"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // What a hook's status means to the shepherd. Any other value puts the queue into error.

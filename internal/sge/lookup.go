@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // bookingOf reads a booking from the execd's own record of the job.

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // notes is what the sensor leaves for the hooks in the execd's spool directory.

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/plan"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 const none = "NONE"

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/install"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 func TestRecordedQconf(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/install"
-	"github.com/gpulease/gpulease/internal/run"
-	"github.com/gpulease/gpulease/internal/syslog"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/run"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // answerTimeout is half of what the execd waits for a report.

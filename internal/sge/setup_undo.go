@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/plan"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // original is what set-up found and cannot tell afterwards. It lies in the cell's common

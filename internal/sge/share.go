@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // role is what this host is to a job.

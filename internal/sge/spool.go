@@ -9,9 +9,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/lease"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/status"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // parallelCalls is how many qconf calls run at once where one is needed for each host.

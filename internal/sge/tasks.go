@@ -11,13 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/lease"
-	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/syslog"
-	"github.com/gpulease/gpulease/internal/text"
-	"github.com/gpulease/gpulease/internal/watch"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
+	"github.com/gpulease/gpulease/internal/sys/text"
+	"github.com/gpulease/gpulease/internal/sys/watch"
 )
 
 // No hook runs for the tasks of a parallel job (qrsh -inherit), nor on its other hosts.

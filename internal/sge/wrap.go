@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/files"
-	"github.com/gpulease/gpulease/internal/install"
 	"github.com/gpulease/gpulease/internal/lease"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/wrap"
 )
 

@@ -3,8 +3,8 @@ package status
 import (
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/node"
-	"github.com/gpulease/gpulease/internal/proc"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Describe reports a view of this host, with qwrap's holders and waiters.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // A digest is a host's report as one word that a scheduler can carry in a string resource:

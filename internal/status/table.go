@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 const unknown = "?"

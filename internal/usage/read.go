@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 const (

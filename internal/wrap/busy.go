@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/run"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/run"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 const longestDelay = 10 * time.Minute

@@ -9,9 +9,9 @@ import (
 	"syscall"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // findCheck settles which test --check runs.

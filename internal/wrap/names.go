@@ -13,7 +13,7 @@ import (
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/place"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // wish applies what an owner's name for a job asks for.

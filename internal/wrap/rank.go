@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/gpulease/gpulease/internal/lease"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // localRank is this process's number among its MPI job's on this host.

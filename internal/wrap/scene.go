@@ -12,7 +12,7 @@ import (
 	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
-	"github.com/gpulease/gpulease/internal/proc"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // scene is a pool at one moment, as one qwrap sees it.

@@ -13,7 +13,7 @@ import (
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/status"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Nothing announces the end of outside use, so a waiter also looks by itself: often at first,

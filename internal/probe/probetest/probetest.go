@@ -34,9 +34,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 //go:embed testdata/nvml.c

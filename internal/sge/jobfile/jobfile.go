@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // ErrUnknown is returned for a file that is not exactly of the known layout.

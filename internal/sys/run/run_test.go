@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 func shell(line string) Command {

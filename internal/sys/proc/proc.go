@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
+	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"os"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 const noDriverStatus = 3

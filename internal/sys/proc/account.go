@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/run"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 // Account is an entry of the password database.

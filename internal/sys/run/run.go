@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/files"
-	"github.com/gpulease/gpulease/internal/text"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // SystemPath is the PATH of programs that hooks start. A job's own PATH is never used.
