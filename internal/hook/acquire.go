@@ -173,7 +173,7 @@ func (h Hook) choose(view node.View, job Job, failed map[string]string) ([]gpu.D
 		if err != nil {
 			return nil, nil, err
 		}
-		gates, name, err := h.Store.Gates().BindAll(gpu.IDs(devices))
+		gates, name, err := h.Gates.BindAll(gpu.IDs(devices))
 		if !errors.Is(err, lease.ErrTaken) {
 			return devices, gates, err
 		}

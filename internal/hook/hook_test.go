@@ -169,7 +169,7 @@ func (m *model) end(t *rapid.T, epilog bool) {
 // claim does as qwrap does: it binds the gate, then reads the ledger.
 func (m *model) claim(t *rapid.T) {
 	name := id(rapid.IntRange(0, gpuCount-1).Draw(t, "gpu"))
-	gate, err := m.Store.Gates().Bind(name)
+	gate, err := m.Gates.Bind(name)
 	if held := m.gates[name]; held != nil {
 		if !errors.Is(err, lease.ErrTaken) {
 			t.Fatalf("a second claim gave %v", err)

@@ -23,11 +23,11 @@ type Gates struct{ prefix string }
 // Holder is the process that opened a gate, as the kernel names it.
 type Holder struct{ PID, UID int }
 
-// Gates returns the gates that go with this store. Installations with different
+// ForHost returns the gates that go with a state directory. Installations with different
 // state directories do not see each other's.
-func (s Store) Gates() Gates {
+func ForHost(stateDir string) Gates {
 	scope := fnv.New64a()
-	scope.Write([]byte(s.StateDir))
+	scope.Write([]byte(stateDir))
 	return Gates{prefix: fmt.Sprintf("@gpulease/%016x/", scope.Sum64())}
 }
 

@@ -25,7 +25,7 @@ func TestNoticeFormat(t *testing.T) {
 }
 
 func TestLongestNoticesFit(t *testing.T) {
-	gates := Store{StateDir: t.TempDir()}.Gates()
+	gates := ForHost(t.TempDir())
 	claim := NewClaim(strings.Repeat("long.", 50))
 	held, _, err := gates.BindAll([]string{claim.Gate(), Waiter{claim.Ticket, 1 << 30, ^Cards(0)}.Gate(), KeeperGate()})
 	if err != nil {

@@ -104,7 +104,6 @@ func TestTheLockIsPrivateAndHasADeadline(t *testing.T) {
 func FuzzStored(f *testing.F) {
 	f.Add(sample(f, "ledger-v1.json"))
 	f.Add(sample(f, "drains-v1.json"))
-	f.Add([]byte("0: 00000002 00000000 00010000 0001 01 5 @gpulease/x/GPU-a\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if ledger, err := decodeLedger(data); err == nil && (ledger.Version != formatVersion || ledger.Leases == nil) {
 			t.Errorf("accepted %+v", ledger)
@@ -112,6 +111,5 @@ func FuzzStored(f *testing.F) {
 		if drains, err := decodeDrains(data); err == nil && drains.Version != formatVersion {
 			t.Errorf("accepted %+v", drains)
 		}
-		_, _ = Gates{prefix: "@gpulease/x/"}.parseTable(bytes.NewReader(data))
 	})
 }

@@ -24,6 +24,7 @@ type Node struct {
 	Tree   install.Tree
 	Config config.Config
 	Store  lease.Store
+	Gates  lease.Gates
 	Prober probe.Prober
 }
 
@@ -80,6 +81,7 @@ func New(tree install.Tree, cfg config.Config) *Node {
 		Tree:   tree,
 		Config: cfg,
 		Store:  lease.Store{StateDir: string(cfg.StateDir), DataDir: string(cfg.DataDir), Host: install.Host()},
+		Gates:  lease.ForHost(string(cfg.StateDir)),
 		Prober: probe.Prober{Config: cfg.Probe, Helper: tree.Libexec("nvmlprobe"), StateDir: string(cfg.StateDir)},
 	}
 }
@@ -99,7 +101,7 @@ func (n *Node) Look(ctx context.Context, depth probe.Depth) (View, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := n.Store.Gates().Settle(); err != nil {
+	if _, err := n.Gates.Settle(); err != nil {
 		return nil, err
 	}
 	ledger, err := n.Store.Read()
@@ -117,7 +119,7 @@ func (n *Node) Survey(cards []gpu.Device, ledger *lease.Ledger) (View, error) {
 	if f.Drains, err = n.Store.ReadDrains(); err != nil {
 		return nil, err
 	}
-	if f.Gates, err = n.Store.Gates().List(); err != nil {
+	if f.Gates, err = n.Gates.List(); err != nil {
 		return nil, err
 	}
 	f.Over = map[string][]proc.Process{}

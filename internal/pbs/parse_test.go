@@ -242,21 +242,13 @@ func FuzzClientOutput(f *testing.F) {
 		if _, err := json.Marshal(status.Cluster{Hosts: hostsOf(all, "gpu"), Waiting: waitersOf(all, "gpu")}); err != nil {
 			t.Error(err)
 		}
-		for _, r := range all {
-			copyOptions(r, "", "")
-			submitEnviron(parseVariables(r.values["Variable_List"]), strings.Fields(out))
-		}
-		xmlTexts(out)
-		if values, _ := parseAttributes(out, ""); !strings.Contains(out, values["exec_vnode"]) {
-			t.Error("an attribute comes from nowhere")
-		}
 	})
 }
 
 func FuzzConfigurationFiles(f *testing.F) {
 	for _, seed := range []string{
-		"PBS_EXEC=/opt/pbs\r\n", "resources: \"ncpus, mem\"\n", alarmMark + "$prologalarm 100\n", "n[gpu]: resources_available.gpu = 4\n",
-		"gpu type=long flag=nh\n", `{"cgroup": {"devices": {"enabled": "vntype in: gpu", "allow": [[]]}}}`, "n-gpu0\n", "nodes=1:gpus=2",
+		"PBS_EXEC=/opt/pbs\r\n", "resources: \"ncpus, mem\"\n", alarmMark + "$prologalarm 100\n",
+		"gpu type=long flag=nh\n", `{"cgroup": {"devices": {"enabled": "vntype in: gpu", "allow": [[]]}}}`,
 	} {
 		f.Add(seed)
 	}
@@ -264,11 +256,9 @@ func FuzzConfigurationFiles(f *testing.F) {
 		parseSettings(content)
 		parseResourcedef(content)
 		parseCgroups(content).conflict("gpu", false)
-		offer{Usable: 4}.settings("gpu", "n", parseVnodes(content, "gpu"))
 		names, start, end := scheduledResources(content)
 		same(t, strings.Join(items(content[start:end]), " "), strings.Join(names, " "))
-		request, _ := torqueRequest(content, content, "gpu", "n")
-		if parseAlarm(withoutAlarm(content)) < 0 || request.Count < 0 {
+		if parseAlarm(withoutAlarm(content)) < 0 {
 			t.Error("a number is negative")
 		}
 	})
@@ -293,5 +283,38 @@ func FuzzSubmit(f *testing.F) {
 		options, command := splitQsub(strings.Fields(line))
 		same(t, len(options)+len(command), len(strings.Fields(line)))
 		wrapScript(line, script, options, command)
+	})
+}
+
+func FuzzJobRecord(f *testing.F) {
+	f.Add(recorded(f, "qstat-f.txt"))
+	f.Fuzz(func(t *testing.T, out string) {
+		for _, r := range parseRecords(out) {
+			same(t, copyOptions(r, "", "")[0], "-f")
+			submitEnviron(parseVariables(r.values["Variable_List"]), strings.Fields(out))
+		}
+		xmlTexts(out)
+	})
+}
+
+func FuzzScriptInput(f *testing.F) {
+	for _, seed := range []string{recorded(f, "printjob.txt"), "n-gpu0\n", "nodes=1:gpus=2"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, out string) {
+		if values, _ := parseAttributes(out, ""); !strings.Contains(out, values["exec_vnode"]) {
+			t.Error("an attribute comes from nowhere")
+		}
+		if request, _ := torqueRequest(out, out, "gpu", "n"); request.Count < 0 {
+			t.Error("the count is negative")
+		}
+	})
+}
+
+func FuzzVnodes(f *testing.F) {
+	f.Add("n[gpu]: resources_available.gpu = 4\n")
+	f.Fuzz(func(t *testing.T, content string) {
+		vnodes := parseVnodes(content, "gpu")
+		same(t, len(offer{Usable: 4}.settings("gpu", "n", vnodes)), 1+4*len(vnodes))
 	})
 }

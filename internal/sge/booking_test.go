@@ -111,9 +111,7 @@ func TestTheSchedulersOwnGrantIsHonoured(t *testing.T) {
 
 func FuzzQstat(f *testing.F) {
 	f.Add(recorded(f, "qstat-j.xml"))
-	f.Add(recorded(f, "qstat-gt-r-parallel.xml"))
 	f.Add(resourceMapJob(mapGrant("node1", 1, "gpu0")))
-	f.Add(recordedLoads(2))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, job := range []int64{7, 32} {
 			b, _ := parseDetail(data, spool{job: job, task: 1}, "gpu", "node1")
@@ -121,10 +119,6 @@ func FuzzQstat(f *testing.F) {
 				t.Errorf("got %+v", request)
 			}
 		}
-		jobs, _ := parseJobs(data)
-		waitingJobs(jobs, config.Default(), nil)
-		loads, _ := parseLoads(data)
-		gpuHosts(loads, complexNames("gpu"), 0, recordedTime())
 	})
 }
 

@@ -109,7 +109,11 @@ func replay(b *testing.B, hosts int) Client {
 			b.Fatal(err)
 		}
 	}
-	return Client{dir: dir}
+	c, err := FindClient(nil, dir)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return c
 }
 
 // BenchmarkRecordedHosts shows how the time of each cluster-wide command grows.
@@ -136,4 +140,17 @@ func BenchmarkRecordedHosts(b *testing.B) {
 			})
 		}
 	}
+}
+
+func FuzzClusterView(f *testing.F) {
+	f.Add(recorded(f, "qstat-gt-r-parallel.xml"))
+	f.Add(recordedLoads(2))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		jobs, _ := parseJobs(data)
+		if waiting := waitingJobs(jobs, config.Default(), nil); len(waiting) > len(jobs) {
+			t.Errorf("%d of %d jobs wait", len(waiting), len(jobs))
+		}
+		loads, _ := parseLoads(data)
+		gpuHosts(loads, complexNames("gpu"), 0, recordedTime())
+	})
 }

@@ -9,7 +9,7 @@ import (
 
 // Describe reports a view of this host, with qwrap's holders and waiters.
 func Describe(n *node.Node, view node.View) Report {
-	gates := n.Store.Gates()
+	gates := n.Gates
 	held, _ := gates.List() // without it, the report only lacks jobs, ages and waiters
 	who := NewClaimants(gates, held)
 	report := New(n.Store.Host, view, func(id string) Holder { return who.Of(gates, id) })

@@ -29,7 +29,7 @@ type job struct {
 func (w Wrapper) job() *job {
 	for _, scheduler := range w.Schedulers {
 		if found, inside := scheduler.Job(); inside {
-			return &job{Job: found, scheduler: scheduler, gates: w.Store.Gates()}
+			return &job{Job: found, scheduler: scheduler, gates: w.Gates}
 		}
 	}
 	return nil

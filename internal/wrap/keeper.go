@@ -46,7 +46,7 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bo
 	command, statErr := proc.Stat(pid)
 	qwrap, ownErr := proc.Stat(os.Getpid()) // the same, unless it checks the GPUs afterwards
 	null, nullErr := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
-	own, bindErr := w.Store.Gates().Bind(lease.KeeperGate())
+	own, bindErr := w.Gates.Bind(lease.KeeperGate())
 	if err = errors.Join(err, statErr, ownErr, nullErr, bindErr); err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (w Wrapper) dropName(ctx context.Context) error {
 		return nil
 	}
 	// One keeper will do for a job that runs many short commands.
-	turn, err := w.Store.Gates().Bind("name/" + lease.ShortJob(s.job.ID))
+	turn, err := w.Gates.Bind("name/" + lease.ShortJob(s.job.ID))
 	if err != nil {
 		return err
 	}

@@ -166,7 +166,7 @@ func (s *search) usesQwrap(n Neighbour, held map[string]bool) bool {
 		if claim.Job != lease.ShortJob(n.ID) {
 			return false
 		}
-		holder, err := s.Store.Gates().Holder(claim.Gate())
+		holder, err := s.Gates.Holder(claim.Gate())
 		return err == nil && proc.UserName(holder.UID) == n.Owner
 	})
 }

@@ -41,7 +41,7 @@ func (p pool) find(d gpu.Device) int {
 
 // findPool looks for an allocation to stay inside, the innermost first.
 func (w Wrapper) findPool(ctx context.Context, j *job) (pool, error) {
-	host := w.Store.Gates()
+	host := w.Gates
 	ledger, err := w.Store.Read()
 	if err != nil {
 		return pool{}, err
@@ -127,10 +127,10 @@ func (w Wrapper) ownLease(ledger *lease.Ledger, j *job) *lease.Lease {
 // outerClaim finds the qwrap that this runs under, and the environment that it gave.
 // Ancestors are asked too: after env -i, a qwrap would wait for its own parent for ever.
 func (w Wrapper) outerClaim(j *job) (lease.Ticket, []string) {
-	held, _ := w.Store.Gates().Settle()
+	held, _ := w.Gates.Settle()
 	claims := lease.Claims(held)
 	ours := func(claim lease.Claim) bool {
-		holder, err := w.Store.Gates().Holder(claim.Gate())
+		holder, err := w.Gates.Holder(claim.Gate())
 		// A gate that nobody attends may take no more connections.
 		return err != nil || holder.UID == os.Geteuid() ||
 			slices.ContainsFunc(proc.Ancestors(os.Getppid()), func(p proc.Process) bool { return p.PID == holder.PID })

@@ -80,7 +80,7 @@ func (w Wrapper) Claim(ctx context.Context) (Grant, error) {
 	if s.pool, err = w.findPool(ctx, s.job); err != nil {
 		return Grant{}, err
 	}
-	notice, err := w.Store.Gates().Bind(s.claim.Gate())
+	notice, err := w.Gates.Bind(s.claim.Gate())
 	if err != nil {
 		return Grant{}, err
 	}
@@ -115,7 +115,7 @@ func (w Wrapper) claimNone(context.Context) (Grant, error) {
 
 func (w Wrapper) post(grant *Grant, job string) error {
 	grant.claim = lease.NewClaim(job)
-	notice, err := w.Store.Gates().Bind(grant.claim.Gate())
+	notice, err := w.Gates.Bind(grant.claim.Gate())
 	if err == nil {
 		grant.Gates = append(grant.Gates, notice)
 	}
