@@ -2,7 +2,7 @@
 # make bench-pbs PBS_EXEC=/opt/pbs    measure there what the hook and the scripts add to a job
 
 PBS_EXEC ?= /opt/pbs
-PYTHON_FILES = internal/pbs/hook.py integration/pbs/testdata/pbs.py
+PYTHON_FILES = internal/pbs/setup/hook.py integration/pbs/testdata/pbs.py
 
 .PHONY: test-pbs bench-pbs lint-python
 
@@ -13,6 +13,6 @@ bench-pbs:
 	$(GO) test -timeout 40m -v -run '^$$' -bench . -benchtime 1x ./integration/pbs -pbs.exec '$(PBS_EXEC)'
 
 lint-python:
-	ruff check --no-cache --config internal/pbs/ruff.toml $(PYTHON_FILES)
-	ruff format --no-cache --config internal/pbs/ruff.toml --check $(PYTHON_FILES)
+	ruff check --no-cache --config internal/pbs/setup/ruff.toml $(PYTHON_FILES)
+	ruff format --no-cache --config internal/pbs/setup/ruff.toml --check $(PYTHON_FILES)
 	mypy --strict --cache-dir /dev/null $(PYTHON_FILES)

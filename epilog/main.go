@@ -5,13 +5,14 @@ import (
 	"context"
 	"os"
 
-	"github.com/gpulease/gpulease/internal/pbs"
-	"github.com/gpulease/gpulease/internal/sge"
+	"github.com/gpulease/gpulease/internal/pbs/classic"
+	pbsclient "github.com/gpulease/gpulease/internal/pbs/client"
+	sgejob "github.com/gpulease/gpulease/internal/sge/job"
 )
 
 func main() {
-	if pbs.Calls(os.Args) {
-		os.Exit(pbs.Epilog(context.Background(), os.Args))
+	if len(os.Args) > 1 && pbsclient.IsJobID(os.Args[1]) { // Grid Engine's hook line has only options
+		os.Exit(classic.Epilog(context.Background(), os.Args))
 	}
-	os.Exit(sge.Epilog(context.Background(), os.Args[1:], os.Stderr))
+	os.Exit(sgejob.Epilog(context.Background(), os.Args[1:], os.Stderr))
 }

@@ -15,10 +15,10 @@ func (c *doctorCmd) Run(a *app) error {
 	if n, err := node.Open(); err != nil {
 		findings.Fault("configuration", err.Error(), "mend that line; until then no GPU job starts on this host")
 	} else {
-		s := findScheduler(a.environ)
+		s := findScheduler(a, n.Config)
 		findings = doctor.Host(a.ctx, n, a.environ, s != nil)
 		if s != nil {
-			findings = append(findings, s.Doctor(a.ctx, n.Config)...)
+			findings = append(findings, s.doctor()...)
 		}
 	}
 	if faults := findings.Print(a.stdout); faults > 0 {

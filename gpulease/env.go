@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -27,17 +27,17 @@ func (c *envCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	ledger, err := n.Store.Read()
+	stored, err := n.Store.Read()
 	if err != nil {
 		return err
 	}
 	now := time.Now()
-	l := ledger.Above(os.Getpid(), now)
+	l := stored.Above(os.Getpid(), now)
 	if c.Profile && l == nil {
 		return nil
 	}
 	if l == nil || c.Job != "" {
-		live := slices.DeleteFunc(ledger.Leases, func(l lease.Lease) bool { return l.Over(now) })
+		live := slices.DeleteFunc(stored.Leases, func(l ledger.Lease) bool { return l.Over(now) })
 		if l, err = ownLease(live, os.Getuid(), c.Job); err != nil {
 			return err
 		}
@@ -62,8 +62,8 @@ func (c *envCmd) Run(a *app) error {
 }
 
 // ownLease picks the user's one job with GPUs, and does not guess between several.
-func ownLease(live []lease.Lease, uid int, job string) (*lease.Lease, error) {
-	var own []lease.Lease
+func ownLease(live []ledger.Lease, uid int, job string) (*ledger.Lease, error) {
+	var own []ledger.Lease
 	var choices []string
 	for _, l := range live {
 		if l.UID == uid && len(l.GPUs) > 0 && (job == "" || l.Is(job)) {

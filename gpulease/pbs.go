@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/gpulease/gpulease/internal/node"
-	"github.com/gpulease/gpulease/internal/pbs"
+	pbssetup "github.com/gpulease/gpulease/internal/pbs/setup"
 	"github.com/gpulease/gpulease/internal/plan"
 )
 
@@ -32,9 +32,9 @@ func (c *setupPBSCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	setup := pbs.Setup{Tree: n.Tree, Config: n.Config, Classic: c.Classic, Undo: c.Undo}
+	setup := pbssetup.Setup{Tree: n.Tree, Config: n.Config, Classic: c.Classic, Undo: c.Undo}
 	if c.SplitNodes {
-		setup.Split = &pbs.Layout{Cores: c.Cores, GPUs: c.GPUs}
+		setup.Split = &pbssetup.Layout{Cores: c.Cores, GPUs: c.GPUs}
 	}
 	return setup.Run(a.ctx, &plan.Runner{Out: a.stdout, Apply: c.Apply})
 }

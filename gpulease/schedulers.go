@@ -1,28 +1,34 @@
 package main
 
 import (
-	"context"
-
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/doctor"
-	"github.com/gpulease/gpulease/internal/pbs"
-	"github.com/gpulease/gpulease/internal/sge"
+	pbsclient "github.com/gpulease/gpulease/internal/pbs/client"
+	pbssetup "github.com/gpulease/gpulease/internal/pbs/setup"
+	sgeclient "github.com/gpulease/gpulease/internal/sge/client"
+	sgesetup "github.com/gpulease/gpulease/internal/sge/setup"
 	"github.com/gpulease/gpulease/internal/status"
 )
 
 // scheduler is what doctor and the cluster view need of one.
-type scheduler interface {
-	Cluster(context.Context, config.Config) (status.Cluster, error)
-	Doctor(context.Context, config.Config) doctor.Findings
+type scheduler struct {
+	cluster func() (status.Cluster, error)
+	doctor  func() doctor.Findings
 }
 
-// findScheduler returns the scheduler whose commands this host has, or nil.
-func findScheduler(environ []string) scheduler {
-	if client, err := sge.FindClient(environ); err == nil {
-		return client
+// findScheduler returns the scheduler whose commands this host has, or nil. qwrap looks in the same order.
+func findScheduler(a *app, cfg config.Config) *scheduler {
+	if c, err := sgeclient.Find(a.environ); err == nil {
+		return &scheduler{
+			cluster: func() (status.Cluster, error) { return sgesetup.Cluster(a.ctx, c, cfg) },
+			doctor:  func() doctor.Findings { return sgesetup.Doctor(a.ctx, c, cfg) },
+		}
 	}
-	if conf, err := pbs.ReadConf(); err == nil {
-		return conf
+	if conf, err := pbsclient.ReadConf(); err == nil {
+		return &scheduler{
+			cluster: func() (status.Cluster, error) { return pbssetup.Cluster(a.ctx, conf, cfg) },
+			doctor:  func() doctor.Findings { return pbssetup.Doctor(a.ctx, conf, cfg) },
+		}
 	}
 	return nil
 }

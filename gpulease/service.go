@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/hook"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -27,9 +27,9 @@ func (c *drainCmd) Run(a *app) error {
 		return fmt.Errorf("the reason is longer than %d characters; shorten it", reasonLimit)
 	}
 	return service(a, c.GPUs, func(n *node.Node, devices node.View) error {
-		var drains []lease.Drain
+		var drains []ledger.Drain
 		for _, d := range devices {
-			drains = append(drains, lease.Drain{ID: d.ID(), Reason: c.Reason, Time: time.Now()})
+			drains = append(drains, ledger.Drain{ID: d.ID(), Reason: c.Reason, Time: time.Now()})
 		}
 		return n.Drain(a.ctx, drains)
 	})

@@ -6,7 +6,8 @@ import (
 
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/plan"
-	"github.com/gpulease/gpulease/internal/sge"
+	sgeclient "github.com/gpulease/gpulease/internal/sge/client"
+	sgesetup "github.com/gpulease/gpulease/internal/sge/setup"
 )
 
 type setupCmd struct {
@@ -34,11 +35,11 @@ func (c *setupSGECmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	client, err := sge.FindClient(a.environ)
+	client, err := sgeclient.Find(a.environ)
 	if err != nil {
 		return err
 	}
-	setup := sge.Setup{
+	setup := sgesetup.Setup{
 		Client: client, Tree: n.Tree, Config: n.Config, Runner: &plan.Runner{Out: a.stdout, Apply: c.Apply},
 		Queues: c.Queue, Per: c.Per, Replace: c.Replace,
 	}

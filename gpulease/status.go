@@ -82,11 +82,11 @@ func (c *statusCmd) look(a *app, n *node.Node) (table, error) {
 		view, err := n.Look(a.ctx, probe.Full)
 		return status.Describe(n, view), err
 	}
-	s := findScheduler(a.environ)
+	s := findScheduler(a, n.Config)
 	if s == nil {
 		return nil, errors.New("--cluster needs the commands of Grid Engine or PBS; put them on PATH")
 	}
-	return s.Cluster(a.ctx, n.Config)
+	return s.cluster()
 }
 
 func isTerminal(w io.Writer) bool {

@@ -106,7 +106,7 @@ func TestQwrapClaimLastsWhileTheCommandLives(t *testing.T) {
 		}
 		// More visitors than any backlog takes.
 		for gates, id, visit := w.hook().Gates, w.status().GPUs[0].UUID, 0; visit < unix.SOMAXCONN+100; visit++ {
-			w.Await("the gate to answer", func() bool { _, err := gates.Holder(id); return err == nil })
+			w.Await("the gate to answer", func() bool { _, err := gates.Peer(id); return err == nil })
 		}
 		end(s, pid)
 

@@ -16,7 +16,7 @@ import (
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/hook"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/status"
@@ -167,12 +167,12 @@ func (w workstation) hook() hook.Hook {
 }
 
 // book gives a job a lease as a prolog would, with a process as its shepherd.
-func (w workstation) book(job string, count, shepherd int) lease.Lease {
+func (w workstation) book(job string, count, shepherd int) ledger.Lease {
 	w.T.Helper()
 	witness, err := proc.Stat(shepherd)
 	w.Check(err)
 	l, err := w.hook().Acquire(context.Background(), hook.Job{
-		Owner:   lease.Owner{Job: job, Run: "1", User: "alice", UID: os.Getuid(), Witness: lease.Witness{Process: witness.ID}},
+		Owner:   ledger.Owner{Job: job, Run: "1", User: "alice", UID: os.Getuid(), Witness: ledger.Witness{Process: witness.ID}},
 		Request: place.Request{Count: count},
 	})
 	w.Check(err)

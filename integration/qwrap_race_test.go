@@ -12,9 +12,10 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/integration/cluster"
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/hook"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/proc"
@@ -110,14 +111,14 @@ func race(t *testing.T, number int) {
 			grant, err := wrap.Wrapper{Node: n, Log: io.Discard, Options: wrap.Options{Request: request, Busy: busy, Quiet: true}}.Claim(t.Context())
 			if err == nil {
 				use("users", gpu.IDs(grant.Devices))
-				lease.CloseAll(grant.Gates)
+				claim.CloseAll(grant.Gates)
 			} else if busy == wrap.Wait {
 				t.Fatal(err)
 			}
 			continue
 		}
 		h, job := hook.Hook{Node: n}, fmt.Sprintf("%d.%d", number, round)
-		l, err := h.Acquire(t.Context(), hook.Job{Owner: lease.Owner{Job: job, Run: "1", UID: 61100, Witness: lease.Witness{Process: self.ID}}, Request: request})
+		l, err := h.Acquire(t.Context(), hook.Job{Owner: ledger.Owner{Job: job, Run: "1", UID: 61100, Witness: ledger.Witness{Process: self.ID}}, Request: request})
 		if _, refused := errors.AsType[*place.Refusal](err); !refused {
 			check(err)
 			var ids []string

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/gpulease/gpulease/internal/sge"
+	sgesensor "github.com/gpulease/gpulease/internal/sge/sensor"
 )
 
 func main() {
-	if err := sge.Sensor(context.Background(), os.Stdin, os.Stdout); err != nil {
+	if err := sgesensor.Run(context.Background(), os.Stdin, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "loadsensor:", err)
 		os.Exit(1)
 	}

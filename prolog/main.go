@@ -5,13 +5,31 @@ import (
 	"context"
 	"os"
 
-	"github.com/gpulease/gpulease/internal/pbs"
-	"github.com/gpulease/gpulease/internal/sge"
+	"github.com/gpulease/gpulease/internal/pbs/classic"
+	pbsclient "github.com/gpulease/gpulease/internal/pbs/client"
+	pbsjob "github.com/gpulease/gpulease/internal/pbs/job"
+	pbssensor "github.com/gpulease/gpulease/internal/pbs/sensor"
+	sgejob "github.com/gpulease/gpulease/internal/sge/job"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 func main() {
-	if pbs.Calls(os.Args) {
-		os.Exit(pbs.Prolog(context.Background(), os.Args))
+	ctx, first := context.Background(), append(os.Args, "")[1]
+	switch {
+	case first == pbsjob.Option:
+		exit(pbsjob.Answer(ctx, os.Stdin, os.Stdout, os.Stderr))
+	case first == pbssensor.Option:
+		exit(pbssensor.Run(ctx))
+	case pbsclient.IsJobID(first): // Grid Engine's hook line has only options
+		os.Exit(classic.Prolog(ctx, os.Args))
+	default:
+		os.Exit(sgejob.Prolog(ctx, os.Args[1:], os.Stderr))
 	}
-	os.Exit(sge.Prolog(context.Background(), os.Args[1:], os.Stderr))
+}
+
+func exit(err error) {
+	if err != nil {
+		syslog.Report(os.Stderr, err)
+		os.Exit(2)
+	}
 }

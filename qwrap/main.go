@@ -10,8 +10,8 @@ import (
 	"runtime"
 
 	"github.com/gpulease/gpulease/internal/node"
-	"github.com/gpulease/gpulease/internal/pbs"
-	"github.com/gpulease/gpulease/internal/sge"
+	pbsqwrap "github.com/gpulease/gpulease/internal/pbs/qwrap"
+	sgeqwrap "github.com/gpulease/gpulease/internal/sge/qwrap"
 	"github.com/gpulease/gpulease/internal/sys/text"
 	"github.com/gpulease/gpulease/internal/wrap"
 	"github.com/gpulease/gpulease/internal/wrap/cli"
@@ -28,8 +28,8 @@ func main() {
 
 func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) error {
 	w := wrap.Wrapper{Environ: environ, Log: stderr, Schedulers: []wrap.Scheduler{
-		sge.Wrap{Environ: environ},
-		&pbs.Scheduler{Environ: environ},
+		sgeqwrap.Scheduler{Environ: environ},
+		&pbsqwrap.Scheduler{Environ: environ},
 	}}
 	if len(args) > 0 && args[0] == wrap.KeeperFlag {
 		return w.Keep(ctx, args[1:])

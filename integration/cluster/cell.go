@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/status"
 )
 
@@ -224,9 +224,9 @@ func (c *Cell) Status(host string) (report status.Report) {
 }
 
 // Ledger reads a host's ledger.
-func (c *Cell) Ledger(host string) lease.Ledger {
+func (c *Cell) Ledger(host string) ledger.Ledger {
 	c.T.Helper()
-	ledger, err := lease.Store{StateDir: c.Path("state", host)}.Read()
+	ledger, err := ledger.Store{StateDir: c.Path("state", host)}.Read()
 	c.Check(err)
 	return ledger
 }

@@ -4,14 +4,14 @@ import (
 	"slices"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 )
 
 // Findings is what the health check has found for one job or command, on all the devices that it tried.
 type Findings struct {
-	Passed bool          // on some device
-	Failed []lease.Drain // each with its exit status
-	Detail string        // of the last failure
+	Passed bool           // on some device
+	Failed []ledger.Drain // each with its exit status
+	Detail string         // of the last failure
 	// Limited is set when the check ran within a job's memory limit. A failure then counts
 	// only beside a pass, so that no job can take healthy devices out of service.
 	Limited bool
@@ -19,28 +19,28 @@ type Findings struct {
 
 // Conclusion is what follows from findings.
 type Conclusion struct {
-	Quarantine []lease.Drain
+	Quarantine []ledger.Drain
 	// CheckAtFault is set when the check has failed alike on every card. It then quarantines nothing.
 	CheckAtFault bool
 }
 
 // Conclude applies findings to the stored drains, apart from the new quarantines, which it returns.
 // inService lists the host's devices that nothing but a quarantine keeps from jobs.
-func Conclude(stored *lease.Drains, f Findings, inService []gpu.Device) Conclusion {
+func Conclude(stored *ledger.Drains, f Findings, inService []gpu.Device) Conclusion {
 	switch {
 	case f.Passed: // so the check works, and every failure is its device's
 		failed := slices.Clone(f.Failed)
-		for _, drains := range [][]lease.Drain{stored.Drains, failed} {
+		for _, drains := range [][]ledger.Drain{stored.Drains, failed} {
 			for i := range drains {
 				drains[i].Status = 0
 			}
 		}
-		stored.BrokenCheck = lease.BrokenCheck{}
+		stored.BrokenCheck = ledger.BrokenCheck{}
 		return Conclusion{Quarantine: failed}
 	case len(f.Failed) > 0 && failsEverywhere(slices.Concat(f.Failed, stored.Drains), inService):
 		if status := f.Failed[0].Status; !f.Limited {
-			stored.Drains = slices.DeleteFunc(stored.Drains, func(d lease.Drain) bool { return d.Status == status })
-			stored.BrokenCheck = lease.BrokenCheck{Status: status, Detail: f.Detail}
+			stored.Drains = slices.DeleteFunc(stored.Drains, func(d ledger.Drain) bool { return d.Status == status })
+			stored.BrokenCheck = ledger.BrokenCheck{Status: status, Detail: f.Detail}
 		}
 		return Conclusion{CheckAtFault: true}
 	case f.Limited:
@@ -50,10 +50,10 @@ func Conclude(stored *lease.Drains, f Findings, inService []gpu.Device) Conclusi
 }
 
 // failsEverywhere reports whether each device has failed as the first of drains did. It takes two cards to tell.
-func failsEverywhere(drains []lease.Drain, inService []gpu.Device) bool {
+func failsEverywhere(drains []ledger.Drain, inService []gpu.Device) bool {
 	cards := map[int]bool{}
 	for _, d := range inService {
-		i := slices.IndexFunc(drains, func(drain lease.Drain) bool { return drain.ID == d.ID() })
+		i := slices.IndexFunc(drains, func(drain ledger.Drain) bool { return drain.ID == d.ID() })
 		switch {
 		case i >= 0 && drains[i].Status == 0: // drained by hand, or known to be faulty
 		case i >= 0 && drains[i].Status == drains[0].Status:

@@ -9,8 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/probe"
@@ -20,24 +21,24 @@ import (
 
 // Job is what a scheduler has booked on this host.
 type Job struct {
-	lease.Owner
+	ledger.Owner
 	Request place.Request // a Count of 0 for a job without GPUs
-	Trail   lease.Trail
+	Trail   ledger.Marks
 	// Alias is the scheduler's customary second name for CUDA_VISIBLE_DEVICES, if any.
 	Alias string
 }
 
 // Acquire leases a job its GPUs, all or none, and tests them. A repeat returns the same lease.
 // After an error the job holds nothing and may be tried again; a shortage is a *place.Refusal.
-func (h Hook) Acquire(ctx context.Context, job Job) (lease.Lease, error) {
+func (h Hook) Acquire(ctx context.Context, job Job) (ledger.Lease, error) {
 	return h.acquireAndTell(ctx, job, h.newCheck(job.Owner))
 }
 
-func (h Hook) acquireAndTell(ctx context.Context, job Job, check *node.Check) (lease.Lease, error) {
+func (h Hook) acquireAndTell(ctx context.Context, job Job, check *node.Check) (ledger.Lease, error) {
 	l, err := h.acquire(ctx, job, check)
 	if err != nil {
 		syslog.Warn(fmt.Sprintf("job %s of %s: refused: %v", job.Job, job.User, err))
-		return lease.Lease{}, err
+		return ledger.Lease{}, err
 	}
 	if len(l.GPUs) == 0 {
 		syslog.Info(fmt.Sprintf("job %s of %s: asks for no GPU, and sees none", job.Job, job.User))
@@ -50,14 +51,14 @@ func (h Hook) acquireAndTell(ctx context.Context, job Job, check *node.Check) (l
 
 // Reserve is Acquire without the test, for a moment at which the scheduler cannot wait.
 // Confirm must follow before the job starts.
-func (h Hook) Reserve(ctx context.Context, job Job) (lease.Lease, error) {
+func (h Hook) Reserve(ctx context.Context, job Job) (ledger.Lease, error) {
 	check := h.newCheck(job.Owner)
 	check.Health.Check = ""
 	return h.acquireAndTell(ctx, job, check)
 }
 
 // Confirm tests the GPUs of a reserved lease, and acquires others if one fails.
-func (h Hook) Confirm(ctx context.Context, job Job, l lease.Lease) (lease.Lease, error) {
+func (h Hook) Confirm(ctx context.Context, job Job, l ledger.Lease) (ledger.Lease, error) {
 	if len(l.GPUs) == 0 {
 		return l, nil
 	}
@@ -68,12 +69,12 @@ func (h Hook) Confirm(ctx context.Context, job Job, l lease.Lease) (lease.Lease,
 		return l, nil
 	}
 	if err := h.withdraw(ctx, l); err != nil {
-		return lease.Lease{}, err
+		return ledger.Lease{}, err
 	}
 	return h.acquireAndTell(ctx, job, check)
 }
 
-func (h Hook) announce(job Job, l lease.Lease) {
+func (h Hook) announce(job Job, l ledger.Lease) {
 	if h.Config.Job.Announce {
 		h.tell(announcement(l, h.Store.Host))
 	}
@@ -82,7 +83,7 @@ func (h Hook) announce(job Job, l lease.Lease) {
 	}
 }
 
-func (h Hook) acquire(ctx context.Context, job Job, check *node.Check) (lease.Lease, error) {
+func (h Hook) acquire(ctx context.Context, job Job, check *node.Check) (ledger.Lease, error) {
 	if job.Request.Count <= 0 {
 		return h.recordEmpty(ctx, job)
 	}
@@ -99,7 +100,7 @@ func (h Hook) acquire(ctx context.Context, job Job, check *node.Check) (lease.Le
 }
 
 // grantHealthy grants GPUs until they pass the check. Each further round leaves out one more GPU, so the loop ends.
-func (h Hook) grantHealthy(ctx context.Context, job Job, check *node.Check) (cards []gpu.Device, l lease.Lease, err error) {
+func (h Hook) grantHealthy(ctx context.Context, job Job, check *node.Check) (cards []gpu.Device, l ledger.Lease, err error) {
 	for {
 		cards, err = h.Cards(ctx, probe.Metered)
 		if err != nil {
@@ -123,11 +124,11 @@ func (h Hook) grantHealthy(ctx context.Context, job Job, check *node.Check) (car
 }
 
 // grant chooses and records under the lock. fresh is false for a lease that was there already.
-func (h Hook) grant(ctx context.Context, job Job, cards []gpu.Device, failed map[string]string) (l lease.Lease, fresh bool, err error) {
+func (h Hook) grant(ctx context.Context, job Job, cards []gpu.Device, failed map[string]string) (l ledger.Lease, fresh bool, err error) {
 	var gates []*os.File
-	defer func() { lease.CloseAll(gates) }() // only once the ledger is saved
+	defer func() { claim.CloseAll(gates) }() // only once the ledger is saved
 	var refusal error
-	err = h.update(ctx, cards, func(ledger *lease.Ledger, settle func()) error {
+	err = h.update(ctx, cards, func(ledger *ledger.Ledger, settle func()) error {
 		if have := ledger.Find(job.Job, job.Run); have != nil {
 			l = *have
 			return nil
@@ -153,7 +154,7 @@ func (h Hook) grant(ctx context.Context, job Job, cards []gpu.Device, failed map
 }
 
 // endEarlierRuns is needed where the witness is a file that a rerun makes anew.
-func endEarlierRuns(ledger *lease.Ledger, job Job) {
+func endEarlierRuns(ledger *ledger.Ledger, job Job) {
 	for l := ledger.Find(job.Job, ""); l != nil; l = ledger.Find(job.Job, "") {
 		l.Ended = time.Now()
 	}
@@ -174,7 +175,7 @@ func (h Hook) choose(view node.View, job Job, failed map[string]string) ([]gpu.D
 			return nil, nil, err
 		}
 		gates, name, err := h.Gates.BindAll(gpu.IDs(devices))
-		if !errors.Is(err, lease.ErrTaken) {
+		if !errors.Is(err, claim.ErrTaken) {
 			return devices, gates, err
 		}
 		taken := &candidates[slices.IndexFunc(candidates, func(c gpu.Candidate) bool { return c.ID() == name })]
@@ -182,15 +183,15 @@ func (h Hook) choose(view node.View, job Job, failed map[string]string) ([]gpu.D
 	}
 }
 
-func (h Hook) newLease(job Job, view node.View, devices []gpu.Device) lease.Lease {
+func (h Hook) newLease(job Job, view node.View, devices []gpu.Device) ledger.Lease {
 	numbering := node.NumberingFor(h.Config, h.Config.Confine.Enabled)
-	l := lease.Lease{Owner: job.Owner, Started: time.Now(), Trail: job.Trail, Assignment: view.Assign(devices, numbering)}
+	l := ledger.Lease{Owner: job.Owner, Started: time.Now(), Marks: job.Trail, Assignment: view.Assign(devices, numbering)}
 	l.Assignment.Alias = job.Alias
 	if len(devices) == 0 {
 		l.Assignment.Nice = h.Config.Job.CPUNice.Value
 	}
 	for _, d := range devices {
-		held := lease.Held{ID: d.ID(), Label: d.Label(), Name: d.Name, Minor: d.Minor}
+		held := ledger.Held{ID: d.ID(), Label: d.Label(), Name: d.Name, Minor: d.Minor}
 		held.Meter.Start(d)
 		if h.Config.Job.ExclusiveMode && d.Slice == nil && d.ComputeMode != gpu.ModeExclusive {
 			held.Restore = gpu.ModeDefault
@@ -202,9 +203,9 @@ func (h Hook) newLease(job Job, view node.View, devices []gpu.Device) lease.Leas
 
 // recordEmpty lists a job without GPUs, so that its login shells and tasks find that out.
 // It needs no probe, and a ledger that cannot be written stops the job only if it must be confined.
-func (h Hook) recordEmpty(ctx context.Context, job Job) (lease.Lease, error) {
+func (h Hook) recordEmpty(ctx context.Context, job Job) (ledger.Lease, error) {
 	l := h.newLease(job, nil, nil)
-	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
+	err := h.Store.Update(ctx, func(ledger *ledger.Ledger) error {
 		if ledger.Find(job.Job, job.Run) == nil {
 			endEarlierRuns(ledger, job)
 			ledger.Leases = append(ledger.Leases, l)
@@ -218,7 +219,7 @@ func (h Hook) recordEmpty(ctx context.Context, job Job) (lease.Lease, error) {
 	return l, err
 }
 
-func (h Hook) makeExclusive(ctx context.Context, l lease.Lease) error {
+func (h Hook) makeExclusive(ctx context.Context, l ledger.Lease) error {
 	for _, held := range l.GPUs {
 		if held.Restore != "" {
 			if err := h.Prober.SetComputeMode(ctx, held.ID, gpu.ModeExclusive); err != nil {
@@ -230,19 +231,19 @@ func (h Hook) makeExclusive(ctx context.Context, l lease.Lease) error {
 }
 
 // withdraw takes back a lease whose job never started.
-func (h Hook) withdraw(ctx context.Context, l lease.Lease) error {
+func (h Hook) withdraw(ctx context.Context, l ledger.Lease) error {
 	if err := h.restoreModes(ctx, &l); err != nil {
 		// The lease stays, so that a sweep tries again once the witness is gone.
 		return err
 	}
 	l.RemoveReceipt()
-	return h.Store.Update(ctx, func(ledger *lease.Ledger) error {
-		ledger.Leases = slices.DeleteFunc(ledger.Leases, func(other lease.Lease) bool { return other.Key() == l.Key() })
+	return h.Store.Update(ctx, func(stored *ledger.Ledger) error {
+		stored.Leases = slices.DeleteFunc(stored.Leases, func(other ledger.Lease) bool { return other.Key() == l.Key() })
 		return nil
 	})
 }
 
-func announcement(l lease.Lease, host string) string {
+func announcement(l ledger.Lease, host string) string {
 	var names []string
 	for _, held := range l.GPUs {
 		names = append(names, fmt.Sprintf("GPU %s (%s, %s)", held.Label, held.Name, held.ID))
@@ -251,11 +252,11 @@ func announcement(l lease.Lease, host string) string {
 }
 
 // missedWish tells a job that is named after one GPU that it got another.
-func missedWish(job Job, l lease.Lease) string {
+func missedWish(job Job, l ledger.Lease) string {
 	wished, _ := place.SplitName(job.Name)
 	for _, index := range wished[:min(len(wished), len(l.GPUs))] {
 		label := fmt.Sprint(index)
-		if !slices.ContainsFunc(l.GPUs, func(h lease.Held) bool { return h.Label == label || strings.HasPrefix(h.Label, label+":") }) {
+		if !slices.ContainsFunc(l.GPUs, func(h ledger.Held) bool { return h.Label == label || strings.HasPrefix(h.Label, label+":") }) {
 			return fmt.Sprintf("the name %s asks for GPU %d, which is not available; the job has GPU %s instead",
 				text.Cut(job.Name, 80), index, l.Assignment.Labels)
 		}

@@ -6,19 +6,19 @@ import (
 	"slices"
 
 	"github.com/gpulease/gpulease/internal/confine"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // Admit is called for each process that is about to become the job or a task of it. It adds
 // the process's trail to the lease and, where that is on, confines it to the lease's GPUs.
 // After an error the process must not run.
-func (h Hook) Admit(ctx context.Context, l lease.Lease, pid int, trail lease.Trail) error {
+func (h Hook) Admit(ctx context.Context, l ledger.Lease, pid int, trail ledger.Marks) error {
 	if !h.Config.Confine.Enabled {
 		if len(trail.Groups)+len(trail.Sessions) == 0 {
 			return nil
 		}
-		if err := h.amend(ctx, l, func(l *lease.Lease) { l.Trail.Add(trail) }); err != nil {
+		if err := h.amend(ctx, l, func(l *ledger.Lease) { l.Marks.Add(trail) }); err != nil {
 			syslog.Warn(fmt.Sprintf("job %s of %s: a task is not recorded: %v", l.Job, l.User, err))
 		}
 		return nil
@@ -31,7 +31,7 @@ func (h Hook) Admit(ctx context.Context, l lease.Lease, pid int, trail lease.Tra
 	return nil
 }
 
-func (h Hook) confine(ctx context.Context, l lease.Lease, pid int, trail lease.Trail) error {
+func (h Hook) confine(ctx context.Context, l ledger.Lease, pid int, trail ledger.Marks) error {
 	var minors []int
 	for _, held := range l.GPUs {
 		if held.Minor == nil {
@@ -44,8 +44,8 @@ func (h Hook) confine(ctx context.Context, l lease.Lease, pid int, trail lease.T
 		return err
 	}
 	// The group is recorded before it is made, so that no crash can leave one behind.
-	err = h.amend(ctx, l, func(l *lease.Lease) {
-		l.Trail.Add(trail)
+	err = h.amend(ctx, l, func(l *ledger.Lease) {
+		l.Marks.Add(trail)
 		if !slices.Contains(l.Cgroups, group) {
 			l.Cgroups = append(l.Cgroups, group)
 		}
@@ -57,8 +57,8 @@ func (h Hook) confine(ctx context.Context, l lease.Lease, pid int, trail lease.T
 }
 
 // amend changes a live lease, in the ledger and in its receipt.
-func (h Hook) amend(ctx context.Context, l lease.Lease, change func(*lease.Lease)) error {
-	return h.Store.Update(ctx, func(ledger *lease.Ledger) error {
+func (h Hook) amend(ctx context.Context, l ledger.Lease, change func(*ledger.Lease)) error {
+	return h.Store.Update(ctx, func(ledger *ledger.Ledger) error {
 		stored := ledger.Find(l.Job, l.Run)
 		if stored == nil {
 			return fmt.Errorf("job %s has no lease on this host", l.Job)

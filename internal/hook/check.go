@@ -3,12 +3,12 @@ package hook
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 )
 
 // newCheck prepares the site's health check for a job.
-func (h Hook) newCheck(owner lease.Owner) *node.Check {
+func (h Hook) newCheck(owner ledger.Owner) *node.Check {
 	return &node.Check{
 		Node: h.Node, Health: h.Config.Health, Noun: "job", Subject: "job " + owner.Job,
 		MemoryLimit: memoryLimit(), MayQuarantine: true, SkipBroken: true, Tell: h.tell,
@@ -31,7 +31,7 @@ func memoryLimit() uint64 {
 }
 
 // byIdentity names a lease's devices for a check, which runs outside the job's confinement.
-func byIdentity(l lease.Lease) lease.Assignment {
+func byIdentity(l ledger.Lease) ledger.Assignment {
 	a := l.Assignment
 	a.Visible, a.Alias = a.Runtime, ""
 	return a

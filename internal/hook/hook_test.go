@@ -18,9 +18,10 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/install"
@@ -70,7 +71,7 @@ func (h host) job(number, count int) Job {
 	dir := filepath.Join(h.dir, fmt.Sprint("job", number))
 	_ = os.Mkdir(dir, 0o755)
 	return Job{
-		Owner:   lease.Owner{Job: filepath.Base(dir), Run: "1", UID: -1, Witness: lease.Witness{File: dir}, Receipt: dir + ".receipt"},
+		Owner:   ledger.Owner{Job: filepath.Base(dir), Run: "1", UID: -1, Witness: ledger.Witness{File: dir}, Receipt: dir + ".receipt"},
 		Request: place.Request{Count: count},
 	}
 }
@@ -171,7 +172,7 @@ func (m *model) claim(t *rapid.T) {
 	name := id(rapid.IntRange(0, gpuCount-1).Draw(t, "gpu"))
 	gate, err := m.Gates.Bind(name)
 	if held := m.gates[name]; held != nil {
-		if !errors.Is(err, lease.ErrTaken) {
+		if !errors.Is(err, claim.ErrTaken) {
 			t.Fatalf("a second claim gave %v", err)
 		}
 		delete(m.gates, name)
@@ -204,7 +205,7 @@ func TestLedgerAndGatesFollowTheModel(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		m := &model{host: openHost(t.TempDir()), live: map[int][]string{}, gates: map[string]*os.File{}, busy: map[string]bool{}}
 		m.simulate(r, nil)
-		defer func() { lease.CloseAll(slices.Collect(maps.Values(m.gates))) }()
+		defer func() { claim.CloseAll(slices.Collect(maps.Values(m.gates))) }()
 		sweep := func(r *rapid.T) {
 			_, err := m.Sweep(context.Background())
 			must(r, err)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/confine"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
@@ -18,9 +18,9 @@ import (
 
 // update changes the ledger. change calls settle at the point where the leases of ended
 // jobs are to go. cards is the latest probe; without one, no GPU is taken for idle.
-func (h Hook) update(ctx context.Context, cards []gpu.Device, change func(ledger *lease.Ledger, settle func()) error) error {
-	var gone []lease.Lease
-	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
+func (h Hook) update(ctx context.Context, cards []gpu.Device, change func(ledger *ledger.Ledger, settle func()) error) error {
+	var gone []ledger.Lease
+	err := h.Store.Update(ctx, func(ledger *ledger.Ledger) error {
 		ledger.Remember(cards)
 		return change(ledger, func() { gone = h.settle(ctx, ledger, cards) })
 	})
@@ -31,10 +31,10 @@ func (h Hook) update(ctx context.Context, cards []gpu.Device, change func(ledger
 }
 
 // settle removes and returns the leases whose jobs are over and have left nothing behind.
-func (h Hook) settle(ctx context.Context, ledger *lease.Ledger, cards []gpu.Device) (gone []lease.Lease) {
+func (h Hook) settle(ctx context.Context, stored *ledger.Ledger, cards []gpu.Device) (gone []ledger.Lease) {
 	now, devices := time.Now(), gpu.Units(cards)
-	kept := []lease.Lease{}
-	for _, l := range ledger.Leases {
+	kept := []ledger.Lease{}
+	for _, l := range stored.Leases {
 		if l.Ended.IsZero() && l.Over(now) {
 			syslog.Info(fmt.Sprintf("job %s of %s: found to be over", l.Job, l.User))
 			end(&l, devices, now)
@@ -46,13 +46,13 @@ func (h Hook) settle(ctx context.Context, ledger *lease.Ledger, cards []gpu.Devi
 			kept = append(kept, l)
 		}
 	}
-	ledger.Leases = kept
+	stored.Leases = kept
 	return gone
 }
 
 // remains names what an ended job has left, on its GPUs or elsewhere.
 // Where the site wants that, it also ends the job's processes that are on its GPUs.
-func (h Hook) remains(l lease.Lease, devices []gpu.Device) (left string) {
+func (h Hook) remains(l ledger.Lease, devices []gpu.Device) (left string) {
 	for _, d := range devices {
 		if use := node.OutsideUse(d, h.Config.GPUs); use != "" && l.Holds(d.ID()) {
 			left = fmt.Sprintf("%s, on GPU %s", use, d.Label())
@@ -69,7 +69,7 @@ func (h Hook) remains(l lease.Lease, devices []gpu.Device) (left string) {
 	return left
 }
 
-func killLeftovers(l lease.Lease, d gpu.Device) {
+func killLeftovers(l ledger.Lease, d gpu.Device) {
 	for _, onGPU := range d.Computing() {
 		if p, err := proc.Stat(onGPU.PID); err == nil && l.Owns(p) && p.Kill() == nil {
 			syslog.Warn(fmt.Sprintf("job %s of %s: killed process %d (%s), left on GPU %s", l.Job, l.User, p.PID, p.Name, d.Label()))
@@ -78,7 +78,7 @@ func killLeftovers(l lease.Lease, d gpu.Device) {
 }
 
 // tidy undoes what was done to the host for a lease, and reports whether all is undone.
-func (h Hook) tidy(ctx context.Context, l *lease.Lease, devices []gpu.Device) bool {
+func (h Hook) tidy(ctx context.Context, l *ledger.Lease, devices []gpu.Device) bool {
 	err := h.restoreModes(ctx, l)
 	// A mode that cannot be set keeps the lease only while it is seen to be wrong. It never was
 	// changed where NVML cannot run, and the reset that brings a lost card back restores it.
@@ -92,7 +92,7 @@ func (h Hook) tidy(ctx context.Context, l *lease.Lease, devices []gpu.Device) bo
 	return err == nil
 }
 
-func (h Hook) restoreModes(ctx context.Context, l *lease.Lease) (failures error) {
+func (h Hook) restoreModes(ctx context.Context, l *ledger.Lease) (failures error) {
 	for i, held := range l.GPUs {
 		if held.Restore == "" {
 			continue
@@ -106,7 +106,7 @@ func (h Hook) restoreModes(ctx context.Context, l *lease.Lease) (failures error)
 	return failures
 }
 
-func removeCgroups(l *lease.Lease) error {
+func removeCgroups(l *ledger.Lease) error {
 	for len(l.Cgroups) > 0 {
 		if err := l.Cgroups[0].Remove(); err != nil {
 			return err
@@ -117,7 +117,7 @@ func removeCgroups(l *lease.Lease) error {
 }
 
 // closeOut follows the commit that dropped leases, so that none is accounted twice.
-func (h Hook) closeOut(ctx context.Context, gone []lease.Lease, how string) {
+func (h Hook) closeOut(ctx context.Context, gone []ledger.Lease, how string) {
 	for _, l := range gone {
 		l.RemoveReceipt()
 		if len(l.GPUs) == 0 {
@@ -133,7 +133,7 @@ func (h Hook) closeOut(ctx context.Context, gone []lease.Lease, how string) {
 	}
 }
 
-func (h Hook) record(l lease.Lease) usage.Record {
+func (h Hook) record(l ledger.Lease) usage.Record {
 	r := usage.Record{
 		Host: h.Store.Host, Job: l.Job, Name: l.Name, User: l.User,
 		Submitted: l.Submitted, Started: l.Started, Ended: l.Ended,

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/proc"
@@ -24,8 +24,8 @@ const (
 // Release ends a job's lease. An empty run means any. It is harmless when nothing is held.
 // GPUs on which something of the job is left stay withheld, and a later sweep frees them.
 func (h Hook) Release(ctx context.Context, job, run string) error {
-	var l lease.Lease
-	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
+	var l ledger.Lease
+	err := h.Store.Update(ctx, func(ledger *ledger.Ledger) error {
 		if found := ledger.Find(job, run); found != nil {
 			if now := time.Now(); h.Config.Health.Check != "" && found.Over(now) {
 				// Nobody else may reclaim the GPUs while they are being tested.
@@ -51,7 +51,7 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 			}
 		}
 	}
-	err = h.update(ctx, cards, func(ledger *lease.Ledger, settle func()) error {
+	err = h.update(ctx, cards, func(ledger *ledger.Ledger, settle func()) error {
 		if found := ledger.Find(l.Job, l.Run); found != nil {
 			end(found, gpu.Units(cards), time.Now())
 			l = *found
@@ -73,7 +73,7 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 }
 
 // leaveCgroups frees the hook and its parents, which would otherwise see the job's GPUs only.
-func leaveCgroups(l lease.Lease) {
+func leaveCgroups(l ledger.Lease) {
 	var pids []int
 	for _, p := range proc.Ancestors(os.Getpid()) {
 		pids = append(pids, p.PID)
@@ -86,7 +86,7 @@ func leaveCgroups(l lease.Lease) {
 }
 
 // awaitIdle probes until nothing of the job is left, or says what is.
-func (h Hook) awaitIdle(ctx context.Context, l lease.Lease) (cards []gpu.Device, left string) {
+func (h Hook) awaitIdle(ctx context.Context, l ledger.Lease) (cards []gpu.Device, left string) {
 	for try := range dyingChecks {
 		if try > 0 {
 			time.Sleep(dyingPause)
@@ -103,7 +103,7 @@ func (h Hook) awaitIdle(ctx context.Context, l lease.Lease) (cards []gpu.Device,
 }
 
 // end marks a lease's job as over, and takes the last readings.
-func end(l *lease.Lease, devices []gpu.Device, now time.Time) {
+func end(l *ledger.Lease, devices []gpu.Device, now time.Time) {
 	if !l.Ended.IsZero() {
 		return
 	}

@@ -6,18 +6,18 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/probe"
 )
 
 // Revoke drops the leases of a job by hand, and returns them.
 // Unless forced, it refuses a job that still runs.
-func (h Hook) Revoke(ctx context.Context, job string, force bool) ([]lease.Lease, error) {
+func (h Hook) Revoke(ctx context.Context, job string, force bool) ([]ledger.Lease, error) {
 	cards, _ := h.Cards(ctx, probe.Metered) // only for the usage record
-	var revoked []lease.Lease
-	err := h.Store.Update(ctx, func(ledger *lease.Ledger) error {
-		kept := []lease.Lease{}
-		for _, l := range ledger.Leases {
+	var revoked []ledger.Lease
+	err := h.Store.Update(ctx, func(stored *ledger.Ledger) error {
+		kept := []ledger.Lease{}
+		for _, l := range stored.Leases {
 			if !l.Is(job) {
 				kept = append(kept, l)
 				continue
@@ -40,7 +40,7 @@ func (h Hook) Revoke(ctx context.Context, job string, force bool) ([]lease.Lease
 				kept = append(kept, husk)
 			}
 		}
-		ledger.Leases = kept
+		stored.Leases = kept
 		return nil
 	})
 	if err != nil {

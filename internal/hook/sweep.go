@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/metrics"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
@@ -25,7 +25,7 @@ type Swept struct {
 // Sweep is a host's periodic round: it probes, reclaims the leases of dead jobs, and meters the others.
 func (h Hook) Sweep(ctx context.Context) (Swept, error) {
 	cards, probeErr := h.Cards(ctx, probe.Full)
-	err := h.update(ctx, cards, func(ledger *lease.Ledger, settle func()) error {
+	err := h.update(ctx, cards, func(ledger *ledger.Ledger, settle func()) error {
 		settle()
 		meter(ledger, gpu.Units(cards), time.Now())
 		return nil
@@ -61,7 +61,7 @@ func (h Hook) writeMetrics(report status.Report) {
 	}
 }
 
-func meter(ledger *lease.Ledger, devices []gpu.Device, now time.Time) {
+func meter(ledger *ledger.Ledger, devices []gpu.Device, now time.Time) {
 	for _, d := range devices {
 		if l := ledger.Holder(d.ID()); l != nil && l.Ended.IsZero() {
 			l.Held(d.ID()).Meter.Observe(d, now)

@@ -10,7 +10,7 @@ import (
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/health"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
@@ -40,14 +40,14 @@ type Check struct {
 	Tell       func(line string) // to the job's owner
 
 	findings health.Findings
-	labels   lease.List // of the devices that failed
+	labels   ledger.List // of the devices that failed
 }
 
 // leastCheckMemory is less than any CUDA program needs in order to start.
 const leastCheckMemory = 1 << 30
 
 // Run checks an assignment's devices, and reports whether none failed.
-func (c *Check) Run(ctx context.Context, a lease.Assignment, when When) bool {
+func (c *Check) Run(ctx context.Context, a ledger.Assignment, when When) bool {
 	if c.Health.Check == "" {
 		return true
 	}
@@ -76,7 +76,7 @@ func (c *Check) note(result health.Result, id, label string, when When) {
 		c.report(fmt.Sprintf("GPU %s could not be tested %s the %s: %s", label, when, c.Noun, result.Detail))
 	case health.Failed:
 		reason := fmt.Sprintf("it failed the health check %s %s (%s)", when, c.Subject, result.Detail)
-		c.findings.Failed = append(c.findings.Failed, lease.Drain{ID: id, Reason: reason, Time: time.Now(), Quarantine: true, Status: result.Status})
+		c.findings.Failed = append(c.findings.Failed, ledger.Drain{ID: id, Reason: reason, Time: time.Now(), Quarantine: true, Status: result.Status})
 		c.findings.Detail, c.labels = result.Detail, append(c.labels, label)
 		if when == After {
 			c.report(fmt.Sprintf("WARNING: the %s's results may be wrong. GPU %s: %s", c.Noun, label, reason))
@@ -115,7 +115,7 @@ func (c *Check) Conclude(ctx context.Context, cards []gpu.Device) (checkAtFault 
 	}
 	findings.Limited = c.MemoryLimit > 0
 	inService := InService(cards, c.Node.Config)
-	conclude := func(drains *lease.Drains) health.Conclusion { return health.Conclude(drains, findings, inService) }
+	conclude := func(drains *ledger.Drains) health.Conclusion { return health.Conclude(drains, findings, inService) }
 
 	// Most checks pass and change nothing, which needs neither the lock nor a write.
 	before, _ := c.Node.Store.ReadDrains()
@@ -124,7 +124,7 @@ func (c *Check) Conclude(ctx context.Context, cards []gpu.Device) (checkAtFault 
 	conclusion := conclude(&after)
 	if c.MayQuarantine && !reflect.DeepEqual(before, after) {
 		err = c.Node.Store.Locked(ctx, func() error {
-			return c.Node.Store.ChangeDrains(func(stored *lease.Drains) { conclusion = conclude(stored) })
+			return c.Node.Store.ChangeDrains(func(stored *ledger.Drains) { conclusion = conclude(stored) })
 		})
 		if err != nil {
 			syslog.Warn(fmt.Sprintf("%s: the health check's result is not saved: %v", c.Subject, err))
@@ -147,7 +147,7 @@ func (c *Check) Conclude(ctx context.Context, cards []gpu.Device) (checkAtFault 
 
 // InService lists the devices that are neither excluded nor faulty by the driver's account.
 func InService(cards []gpu.Device, cfg config.Config) (devices []gpu.Device) {
-	for _, g := range Judge(Facts{Now: time.Now(), Cards: cards, Ledger: &lease.Ledger{}}, cfg) {
+	for _, g := range Judge(Facts{Now: time.Now(), Cards: cards, Ledger: &ledger.Ledger{}}, cfg) {
 		if g.Fault == "" {
 			devices = append(devices, g.Device)
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/health"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
@@ -18,8 +18,8 @@ type Facts struct {
 	Now    time.Time
 	Boot   string
 	Cards  []gpu.Device
-	Ledger *lease.Ledger
-	Drains lease.Drains
+	Ledger *ledger.Ledger
+	Drains ledger.Drains
 	Gates  map[string]bool
 	// Over holds, by key, the leases whose jobs have ended, with the processes that they left.
 	Over map[string][]proc.Process
@@ -125,7 +125,7 @@ func (f Facts) drain(d gpu.Device) string {
 
 func (f Facts) baseline(d gpu.Device, cfg config.Health) health.Baseline {
 	old := health.Baseline{Xids: cfg.Xids, XidsUntil: f.Now.Add(-cfg.XidHold.Duration)}
-	for _, pardon := range f.Drains.Pardons {
+	for _, pardon := range f.Drains.Resumptions {
 		if pardon.ID == d.ID() && pardon.Boot == f.Boot {
 			old.ECCErrors = pardon.ECCErrors
 			if pardon.Time.After(old.XidsUntil) {
@@ -136,7 +136,7 @@ func (f Facts) baseline(d gpu.Device, cfg config.Health) health.Baseline {
 	return old
 }
 
-func leftBehind(l lease.Lease, use string, survivors []proc.Process) string {
+func leftBehind(l ledger.Lease, use string, survivors []proc.Process) string {
 	var processes []gpu.Process
 	for _, p := range survivors {
 		processes = append(processes, gpu.Process{PID: p.PID, Name: p.Name})

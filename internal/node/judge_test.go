@@ -8,7 +8,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 )
 
 func TestJudge(t *testing.T) {
@@ -20,13 +20,13 @@ func TestJudge(t *testing.T) {
 	xid := func(age time.Duration) gpu.Device {
 		return gpu.Device{Health: gpu.Health{Xids: []gpu.Xid{{Code: 79, Time: now.Add(-age)}}}}
 	}
-	pardon := lease.Pardon{ID: "GPU-a", Boot: "this", Time: now.Add(-time.Minute), ECCErrors: 2}
+	pardon := ledger.Resumption{ID: "GPU-a", Boot: "this", Time: now.Add(-time.Minute), ECCErrors: 2}
 	ecc := func(n uint64) gpu.Device { return gpu.Device{Health: gpu.Health{ECCErrors: n}} }
 	for _, test := range []struct {
 		name   string
 		card   gpu.Device
 		gpus   config.GPUs
-		pardon lease.Pardon
+		pardon ledger.Resumption
 		want   gpu.State
 		reason string
 	}{
@@ -47,12 +47,12 @@ func TestJudge(t *testing.T) {
 		{name: "an Xid after a pardon", card: xid(time.Second), pardon: pardon, want: gpu.Unavailable},
 		{name: "pardoned ECC errors", card: ecc(2), pardon: pardon, want: gpu.Free},
 		{name: "further ECC errors", card: ecc(3), pardon: pardon, want: gpu.Unavailable},
-		{name: "as many after a reboot", card: ecc(2), pardon: lease.Pardon{ID: "GPU-a", Boot: "last", ECCErrors: 2}, want: gpu.Unavailable},
+		{name: "as many after a reboot", card: ecc(2), pardon: ledger.Resumption{ID: "GPU-a", Boot: "last", ECCErrors: 2}, want: gpu.Unavailable},
 	} {
 		cfg := config.Default()
 		cfg.GPUs.Exclude, cfg.GPUs.SharedMPS = test.gpus.Exclude, test.gpus.SharedMPS
 		test.card.UUID = "GPU-a"
-		facts := Facts{Now: now, Boot: "this", Cards: []gpu.Device{test.card}, Ledger: &lease.Ledger{}, Drains: lease.Drains{Pardons: []lease.Pardon{test.pardon}}}
+		facts := Facts{Now: now, Boot: "this", Cards: []gpu.Device{test.card}, Ledger: &ledger.Ledger{}, Drains: ledger.Drains{Resumptions: []ledger.Resumption{test.pardon}}}
 		if g := Judge(facts, cfg)[0]; g.State != test.want || !strings.Contains(g.Reason, test.reason) {
 			t.Errorf("%s: got %s: %s", test.name, g.State, g.Reason)
 		}
@@ -62,7 +62,7 @@ func TestJudge(t *testing.T) {
 func TestIndicesFollowTheBusAndGiveWayToUUIDs(t *testing.T) {
 	card := func(uuid, bus string, minor int) gpu.Device { return gpu.Device{UUID: uuid, BusID: bus, Minor: &minor} }
 	all := []gpu.Device{card("GPU-c", "0000:81:00.0", 0), card("GPU-a", "0000:03:00.0", 2), card("GPU-b", "0000:0a:00.0", 1)}
-	ledger := &lease.Ledger{}
+	ledger := &ledger.Ledger{}
 	ledger.Remember(all)
 	last := func(cards []gpu.Device, numbering Numbering) string {
 		view := Judge(Facts{Cards: cards, Ledger: ledger}, config.Default())

@@ -10,10 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/confine"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
@@ -23,8 +24,8 @@ import (
 type Node struct {
 	Tree   install.Tree
 	Config config.Config
-	Store  lease.Store
-	Gates  lease.Gates
+	Store  ledger.Store
+	Gates  claim.Gates
 	Prober probe.Prober
 }
 
@@ -80,8 +81,8 @@ func New(tree install.Tree, cfg config.Config) *Node {
 	return &Node{
 		Tree:   tree,
 		Config: cfg,
-		Store:  lease.Store{StateDir: string(cfg.StateDir), DataDir: string(cfg.DataDir), Host: install.Host()},
-		Gates:  lease.ForHost(string(cfg.StateDir)),
+		Store:  ledger.Store{StateDir: string(cfg.StateDir), DataDir: string(cfg.DataDir), Host: install.Host()},
+		Gates:  claim.ForHost(string(cfg.StateDir)),
 		Prober: probe.Prober{Config: cfg.Probe, Helper: tree.Libexec("nvmlprobe"), StateDir: string(cfg.StateDir)},
 	}
 }
@@ -112,7 +113,7 @@ func (n *Node) Look(ctx context.Context, depth probe.Depth) (View, error) {
 }
 
 // Survey gathers the facts that a probe and a ledger do not hold, and judges each device.
-func (n *Node) Survey(cards []gpu.Device, ledger *lease.Ledger) (View, error) {
+func (n *Node) Survey(cards []gpu.Device, ledger *ledger.Ledger) (View, error) {
 	f := Facts{Now: time.Now(), Boot: proc.BootID(), Cards: cards, Ledger: ledger}
 	f.Confined = len(cards) < len(ledger.Seen) && confine.HidesGPUs()
 	var err error

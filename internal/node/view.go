@@ -8,14 +8,14 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/place"
 )
 
 // GPU is a judged device.
 type GPU struct {
 	gpu.Candidate
-	Lease *lease.Lease // from the ledger, if any
+	Lease *ledger.Lease // from the ledger, if any
 	// Booked is set while the lease's job lives, so that the scheduler counts the device too.
 	Booked bool
 	Gated  bool
@@ -101,7 +101,7 @@ func NumberingFor(cfg config.Config, confined bool) Numbering {
 }
 
 // Assign writes devices in the forms that programs read.
-func (v View) Assign(devices []gpu.Device, numbering Numbering) lease.Assignment {
+func (v View) Assign(devices []gpu.Device, numbering Numbering) ledger.Assignment {
 	// CUDA leaves out a lost card and counts split ones in its own way, so its indices may differ from ours.
 	if slices.ContainsFunc(v, func(g GPU) bool { return g.Lost != "" || g.MIG || g.Slice != nil }) {
 		numbering = UUIDs
@@ -119,7 +119,7 @@ func (v View) Assign(devices []gpu.Device, numbering Numbering) lease.Assignment
 			visible = append(visible, cmp.Or(d.UUID, index))
 		}
 	}
-	return lease.Assignment{
+	return ledger.Assignment{
 		Visible: visible,
 		Runtime: runtime,
 		Labels:  gpu.Labels(devices),

@@ -1,7 +1,7 @@
 package status
 
 import (
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -13,7 +13,7 @@ func Describe(n *node.Node, view node.View) Report {
 	held, _ := gates.List() // without it, the report only lacks jobs, ages and waiters
 	who := NewClaimants(gates, held)
 	report := New(n.Store.Host, view, func(id string) Holder { return who.Of(gates, id) })
-	for _, waiter := range lease.Line(held) {
+	for _, waiter := range claim.Line(held) {
 		if holder := who.Of(gates, waiter.Gate()); holder.User != "" {
 			holder.Since = waiter.Ticket.Time()
 			report.Waiters = append(report.Waiters, Waiter{Holder: holder, Count: waiter.Count})
@@ -24,15 +24,15 @@ func Describe(n *node.Node, view node.View) Report {
 
 // Claimants tells who is behind a gate.
 type Claimants struct {
-	claims map[lease.Holder]lease.Claim
+	claims map[claim.Peer]claim.Claim
 	users  map[int]string
 }
 
 // NewClaimants reads the claims among a host's gates.
-func NewClaimants(gates lease.Gates, held map[string]bool) Claimants {
-	c := Claimants{claims: map[lease.Holder]lease.Claim{}, users: map[int]string{}}
-	for _, claim := range lease.Claims(held) {
-		if holder, err := gates.Holder(claim.Gate()); err == nil {
+func NewClaimants(gates claim.Gates, held map[string]bool) Claimants {
+	c := Claimants{claims: map[claim.Peer]claim.Claim{}, users: map[int]string{}}
+	for _, claim := range claim.Claims(held) {
+		if holder, err := gates.Peer(claim.Gate()); err == nil {
 			c.claims[holder] = claim
 		}
 	}
@@ -41,8 +41,8 @@ func NewClaimants(gates lease.Gates, held map[string]bool) Claimants {
 
 // Of describes the holder of a gate, and is empty if there is none. The kernel gives
 // the user and the process, and the job is the holder's own word.
-func (c Claimants) Of(gates lease.Gates, name string) Holder {
-	peer, err := gates.Holder(name)
+func (c Claimants) Of(gates claim.Gates, name string) Holder {
+	peer, err := gates.Peer(name)
 	if err != nil {
 		return Holder{}
 	}

@@ -9,13 +9,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/claim"
 )
 
 // alarm wakes a waiter when a gate is freed or the ledger changes.
 type alarm struct {
 	rings  chan struct{}
-	gates  lease.Gates
+	gates  claim.Gates
 	ledger *os.File // watches its directory, or is nil
 	conns  map[string]*watched
 }
@@ -26,7 +26,7 @@ type watched struct {
 	ended chan struct{}
 }
 
-func newAlarm(gates lease.Gates) *alarm {
+func newAlarm(gates claim.Gates) *alarm {
 	return &alarm{rings: make(chan struct{}, 1), gates: gates, conns: map[string]*watched{}}
 }
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/claim"
 )
 
 // lockPatience covers another qwrap's calls to a slow scheduler.
@@ -19,7 +19,7 @@ const lockPatience = 90 * time.Second
 type job struct {
 	Job
 	scheduler Scheduler
-	gates     lease.Gates
+	gates     claim.Gates
 
 	asked   bool
 	details Details
@@ -70,12 +70,12 @@ func (j *job) name(ctx context.Context) (name string, given bool) {
 // lock keeps the job's other qwraps from changing its name or fate meanwhile.
 func (j *job) lock() (unlock func()) {
 	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		name := "job/" + lease.ShortJob(j.ID)
+		name := "job/" + claim.ShortJob(j.ID)
 		gate, err := j.gates.Bind(name)
 		if err == nil {
 			return func() { _ = gate.Close() }
 		}
-		if holder, gone := j.gates.Holder(name); !errors.Is(err, lease.ErrTaken) || gone == nil && holder.UID != os.Geteuid() {
+		if holder, gone := j.gates.Peer(name); !errors.Is(err, claim.ErrTaken) || gone == nil && holder.UID != os.Geteuid() {
 			break
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/proc"
@@ -46,7 +46,7 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bo
 	command, statErr := proc.Stat(pid)
 	qwrap, ownErr := proc.Stat(os.Getpid()) // the same, unless it checks the GPUs afterwards
 	null, nullErr := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
-	own, bindErr := w.Gates.Bind(lease.KeeperGate())
+	own, bindErr := w.Gates.Bind(claim.KeeperGate())
 	if err = errors.Join(err, statErr, ownErr, nullErr, bindErr); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 	}
 	await(command)
 	await(qwrap)
-	lease.CloseAll(gates)
+	claim.CloseAll(gates)
 	if !rename {
 		return nil
 	}
@@ -135,7 +135,7 @@ func (w Wrapper) dropName(ctx context.Context) error {
 		return nil
 	}
 	// One keeper will do for a job that runs many short commands.
-	turn, err := w.Gates.Bind("name/" + lease.ShortJob(s.job.ID))
+	turn, err := w.Gates.Bind("name/" + claim.ShortJob(s.job.ID))
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 )
 
 const (
@@ -98,7 +98,7 @@ func start(path string, args []string, how func(path string, args []string) erro
 }
 
 // arguments is the command with its placeholders filled in.
-func (w Wrapper) arguments(a lease.Assignment) []string {
+func (w Wrapper) arguments(a ledger.Assignment) []string {
 	if w.Literal || len(a.Visible) == 0 {
 		return w.Command
 	}
@@ -107,8 +107,8 @@ func (w Wrapper) arguments(a lease.Assignment) []string {
 
 // fill replaces {gpu}, {gpus} and {uuids}. CUDA numbers the visible devices from 0, whichever they are.
 // ${gpu} is a shell's variable, and stays.
-func fill(command []string, a lease.Assignment) []string {
-	numbers := make(lease.List, len(a.Visible))
+func fill(command []string, a ledger.Assignment) []string {
+	numbers := make(ledger.List, len(a.Visible))
 	for i := range numbers {
 		numbers[i] = strconv.Itoa(i)
 	}

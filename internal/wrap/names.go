@@ -10,8 +10,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
@@ -63,19 +64,19 @@ func (j *job) rename(ctx context.Context, devices []gpu.Device) (given bool, err
 	if err != nil {
 		return false, err
 	}
-	var ours []lease.Holder
-	for _, claim := range lease.Claims(held) {
-		if claim.Job != lease.ShortJob(j.ID) {
+	var ours []claim.Peer
+	for _, own := range claim.Claims(held) {
+		if own.Job != claim.ShortJob(j.ID) {
 			continue
 		}
-		if holder, err := j.gates.Holder(claim.Gate()); err == nil && holder.UID == os.Geteuid() {
+		if holder, err := j.gates.Peer(own.Gate()); err == nil && holder.UID == os.Geteuid() {
 			ours = append(ours, holder)
 		}
 	}
 	var cards []int
 	for _, d := range devices {
 		if slices.ContainsFunc(append(sharerGates(held, d.ID()), d.ID()), func(gate string) bool {
-			holder, err := j.gates.Holder(gate)
+			holder, err := j.gates.Peer(gate)
 			return err == nil && slices.Contains(ours, holder)
 		}) {
 			cards = append(cards, d.Index)
@@ -146,7 +147,7 @@ func (s *search) askNeighbours(ctx context.Context) {
 // namedCards says, by card index, which other job's name takes a card. The name of a job
 // with a lease or a qwrap counts for nothing, since the ledger or its gates tell the truth.
 // Two jobs that wish for one GPU would otherwise keep each other from it.
-func (s *search) namedCards(ledger *lease.Ledger, held map[string]bool) map[int]string {
+func (s *search) namedCards(ledger *ledger.Ledger, held map[string]bool) map[int]string {
 	named := map[int]string{}
 	for _, n := range s.neighbours {
 		indices, _ := place.SplitName(n.Name)
@@ -162,11 +163,11 @@ func (s *search) namedCards(ledger *lease.Ledger, held map[string]bool) map[int]
 
 // usesQwrap believes only the job's owner.
 func (s *search) usesQwrap(n Neighbour, held map[string]bool) bool {
-	return slices.ContainsFunc(lease.Claims(held), func(claim lease.Claim) bool {
-		if claim.Job != lease.ShortJob(n.ID) {
+	return slices.ContainsFunc(claim.Claims(held), func(own claim.Claim) bool {
+		if own.Job != claim.ShortJob(n.ID) {
 			return false
 		}
-		holder, err := s.Gates.Holder(claim.Gate())
+		holder, err := s.Gates.Peer(own.Gate())
 		return err == nil && proc.UserName(holder.UID) == n.Owner
 	})
 }

@@ -9,8 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
@@ -21,7 +22,7 @@ const claimVariable = "GPULEASE_QWRAP"
 type pool struct {
 	// gates are the host's, except inside a lease or another qwrap's claim. There the
 	// host's gate is taken already, and commands share the allocation out by gates of its own.
-	gates lease.Gates
+	gates claim.Gates
 	inner bool
 	// members names the devices of an allocation, and visible says how CUDA must be told
 	// each, where that is known.
@@ -30,7 +31,8 @@ type pool struct {
 }
 
 func (p pool) whole() bool { return p.origin == "" }
-func (p pool) size() int   { return len(p.members) }
+
+func (p pool) size() int { return len(p.members) }
 
 // find returns a device's place among the members, or -1. CUDA takes the start of a UUID too.
 func (p pool) find(d gpu.Device) int {
@@ -42,15 +44,15 @@ func (p pool) find(d gpu.Device) int {
 // findPool looks for an allocation to stay inside, the innermost first.
 func (w Wrapper) findPool(ctx context.Context, j *job) (pool, error) {
 	host := w.Gates
-	ledger, err := w.Store.Read()
+	stored, err := w.Store.Read()
 	if err != nil {
 		return pool{}, err
 	}
-	own := w.ownLease(&ledger, j)
-	inherited, restricted := proc.Lookup(w.Environ, lease.VisibleVariable)
+	own := w.ownLease(&stored, j)
+	inherited, restricted := proc.Lookup(w.Environ, ledger.VisibleVariable)
 
 	if ticket, environ := w.outerClaim(j); ticket != "" {
-		a := lease.Inherited(environ)
+		a := ledger.Inherited(environ)
 		if len(a.IDs) == 0 {
 			return pool{}, errors.New("this runs under qwrap --cpu, which has no GPU to give; start it outside")
 		}
@@ -71,7 +73,7 @@ func (w Wrapper) findPool(ctx context.Context, j *job) (pool, error) {
 			return pool{gates: host, members: details.Granted, origin: "job " + j.ID}, nil
 		}
 		if restricted && err == nil && details.Carried {
-			w.note("%s=%s came along from where the job was submitted, and is ignored", lease.VisibleVariable, inherited)
+			w.note("%s=%s came along from where the job was submitted, and is ignored", ledger.VisibleVariable, inherited)
 			restricted = false
 		}
 	}
@@ -80,13 +82,13 @@ func (w Wrapper) findPool(ctx context.Context, j *job) (pool, error) {
 	}
 	names := splitVisible(inherited)
 	if len(names) == 0 {
-		return pool{}, fmt.Errorf("%s=%q allows no GPU; ask the scheduler for one, or unset the variable if it is your own", lease.VisibleVariable, inherited)
+		return pool{}, fmt.Errorf("%s=%q allows no GPU; ask the scheduler for one, or unset the variable if it is your own", ledger.VisibleVariable, inherited)
 	}
-	return pool{gates: host, members: names, visible: names, origin: lease.VisibleVariable + "=" + inherited}, nil
+	return pool{gates: host, members: names, visible: names, origin: ledger.VisibleVariable + "=" + inherited}, nil
 }
 
 // innerPool is an assignment, or the part of it to which the user has narrowed CUDA_VISIBLE_DEVICES.
-func innerPool(gates lease.Gates, a lease.Assignment, inherited, origin string) pool {
+func innerPool(gates claim.Gates, a ledger.Assignment, inherited, origin string) pool {
 	p := pool{gates: gates, inner: true, origin: origin, members: a.IDs, visible: a.Visible}
 	if len(p.visible) != len(p.members) {
 		p.visible = nil
@@ -107,18 +109,18 @@ func innerPool(gates lease.Gates, a lease.Assignment, inherited, origin string) 
 
 // ownLease finds the lease of the job that this runs in. The variable alone proves little,
 // since qsub -V carries it into other jobs.
-func (w Wrapper) ownLease(ledger *lease.Ledger, j *job) *lease.Lease {
-	if len(ledger.Leases) == 0 {
+func (w Wrapper) ownLease(stored *ledger.Ledger, j *job) *ledger.Lease {
+	if len(stored.Leases) == 0 {
 		return nil
 	}
 	now := time.Now()
-	if above := ledger.Above(os.Getpid(), now); above != nil {
+	if above := stored.Above(os.Getpid(), now); above != nil {
 		return above
 	}
-	for i, l := range ledger.Leases {
+	for i, l := range stored.Leases {
 		mine := l.UID == os.Getuid() || os.Getuid() == 0
-		if mine && !l.Over(now) && (j != nil && j.ID == l.Job || j == nil && l.Key() == w.getenv(lease.KeyVariable)) {
-			return &ledger.Leases[i]
+		if mine && !l.Over(now) && (j != nil && j.ID == l.Job || j == nil && l.Key() == w.getenv(ledger.KeyVariable)) {
+			return &stored.Leases[i]
 		}
 	}
 	return nil
@@ -126,21 +128,21 @@ func (w Wrapper) ownLease(ledger *lease.Ledger, j *job) *lease.Lease {
 
 // outerClaim finds the qwrap that this runs under, and the environment that it gave.
 // Ancestors are asked too: after env -i, a qwrap would wait for its own parent for ever.
-func (w Wrapper) outerClaim(j *job) (lease.Ticket, []string) {
+func (w Wrapper) outerClaim(j *job) (claim.Ticket, []string) {
 	held, _ := w.Gates.Settle()
-	claims := lease.Claims(held)
-	ours := func(claim lease.Claim) bool {
-		holder, err := w.Gates.Holder(claim.Gate())
+	claims := claim.Claims(held)
+	ours := func(claim claim.Claim) bool {
+		holder, err := w.Gates.Peer(claim.Gate())
 		// A gate that nobody attends may take no more connections.
 		return err != nil || holder.UID == os.Geteuid() ||
 			slices.ContainsFunc(proc.Ancestors(os.Getppid()), func(p proc.Process) bool { return p.PID == holder.PID })
 	}
-	standing := func(environ []string, own bool) lease.Ticket {
+	standing := func(environ []string, own bool) claim.Ticket {
 		value, _ := proc.Lookup(environ, claimVariable)
 		ticket, inJob, _ := strings.Cut(value, "/")
 		// In another job than the one it was set in, the variable came with qsub -V.
-		if (inJob == j.id() || j == nil && !own) && slices.ContainsFunc(claims, func(c lease.Claim) bool { return string(c.Ticket) == ticket && ours(c) }) {
-			return lease.Ticket(ticket)
+		if (inJob == j.id() || j == nil && !own) && slices.ContainsFunc(claims, func(c claim.Claim) bool { return string(c.Ticket) == ticket && ours(c) }) {
+			return claim.Ticket(ticket)
 		}
 		return ""
 	}
@@ -167,7 +169,7 @@ func (w Wrapper) Inside() bool {
 // splitVisible reads CUDA_VISIBLE_DEVICES as CUDA does, up to the first entry that names no device.
 func splitVisible(list string) []string {
 	var names []string
-	for _, name := range lease.ParseList(list) {
+	for _, name := range ledger.ParseList(list) {
 		kind, _, _ := strings.Cut(strings.ToUpper(name), "-")
 		if kind != "GPU" && kind != "MIG" && strings.Trim(name, "0123456789") != "" || slices.Contains(names, name) {
 			break

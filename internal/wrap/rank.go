@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
@@ -33,8 +33,8 @@ func (w Wrapper) runRank(path string) error {
 	if !found {
 		return exit(StatusUsage, "--per-rank finds no local rank in the environment; start it with mpirun: mpirun qwrap --per-rank COMMAND")
 	}
-	all, j := lease.Inherited(w.Environ), w.job()
-	visible := splitVisible(w.getenv(lease.VisibleVariable))
+	all, j := ledger.Inherited(w.Environ), w.job()
+	visible := splitVisible(w.getenv(ledger.VisibleVariable))
 	// mpirun may have brought the first host's variables along. This host's ledger knows better.
 	if ledger, err := w.Store.Read(); err == nil && !w.Inside() {
 		if own := w.ownLease(&ledger, j); own != nil {
@@ -51,9 +51,9 @@ func (w Wrapper) runRank(path string) error {
 }
 
 // pickOne is the part of an assignment that CUDA knows by one name.
-func pickOne(all lease.Assignment, name string) lease.Assignment {
+func pickOne(all ledger.Assignment, name string) ledger.Assignment {
 	if i := slices.Index(all.Visible, name); i >= 0 {
 		return all.One(i)
 	}
-	return lease.Assignment{Visible: lease.List{name}, Runtime: lease.List{name}, CPUs: all.CPUs}
+	return ledger.Assignment{Visible: ledger.List{name}, Runtime: ledger.List{name}, CPUs: all.CPUs}
 }

@@ -8,8 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/proc"
@@ -22,7 +23,7 @@ type scene struct {
 	held   map[string]bool // the pool's gates
 	place  int             // in line, from 1
 	// wanted is the cards that later arrivals must leave to this qwrap.
-	wanted lease.Cards
+	wanted claim.Cards
 }
 
 // offer is a device of the pool. Its state is Leased or Busy only if --share may take it.
@@ -134,14 +135,14 @@ func sharerGates(held map[string]bool, id string) []string {
 
 // wantedCards is the cards that could serve a request. A request that has to wait for
 // a repair wants none, so that it holds nobody up.
-func wantedCards(offers []offer, r place.Request) (cards lease.Cards) {
+func wantedCards(offers []offer, r place.Request) (cards claim.Cards) {
 	count := 0
 	for _, o := range offers {
 		if o.State != gpu.Free {
 			o.MemoryUsedMiB = new(int64(0))
 		}
 		if !o.barred && !o.faulty && r.Fits(o.Device) {
-			cards |= lease.Card(o.Index)
+			cards |= claim.Card(o.Index)
 			count++
 		}
 	}
@@ -154,21 +155,21 @@ func wantedCards(offers []offer, r place.Request) (cards lease.Cards) {
 // yield leaves to earlier waiters the devices that they want. For each device only the
 // nearest of them matters, so that the end of a holder wakes one waiter and not all.
 func (s *search) yield(now *scene) {
-	ahead := slices.DeleteFunc(lease.Line(now.held), func(w lease.Waiter) bool { return w.Ticket >= s.claim.Ticket })
+	ahead := slices.DeleteFunc(claim.Line(now.held), func(w claim.Waiter) bool { return w.Ticket >= s.claim.Ticket })
 	now.place = len(ahead) + 1
-	open := ^lease.Cards(0)
+	open := ^claim.Cards(0)
 	for i, waiter := range slices.Backward(ahead) {
 		cards := waiter.Cards & open
-		if !slices.ContainsFunc(now.offers, func(o offer) bool { return cards&lease.Card(o.Index) != 0 }) {
+		if !slices.ContainsFunc(now.offers, func(o offer) bool { return cards&claim.Card(o.Index) != 0 }) {
 			continue
 		}
-		if holder, err := s.pool.gates.Holder(waiter.Gate()); err != nil || holder.Stopped() {
+		if holder, err := s.pool.gates.Peer(waiter.Gate()); err != nil || holder.Stopped() {
 			continue
 		}
 		open &^= cards
 		for k := range now.offers {
 			switch o := &now.offers[k]; {
-			case cards&lease.Card(o.Index) == 0 || o.barred || o.faulty:
+			case cards&claim.Card(o.Index) == 0 || o.barred || o.faulty:
 			case o.State == gpu.Free:
 				o.keep(gpu.Unavailable, waiter.Gate(), fmt.Sprintf("kept for number %d in line", i+1))
 			case !s.request.Share:
@@ -227,6 +228,6 @@ func (s scene) markTaken(d gpu.Device, gate string) {
 }
 
 // markLeased records that a hook was quicker.
-func (s scene) markLeased(d gpu.Device, l *lease.Lease) {
+func (s scene) markLeased(d gpu.Device, l *ledger.Lease) {
 	s.offer(d).keep(gpu.Unavailable, "", node.HeldBy(l.Job, l.User))
 }

@@ -12,8 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/probe"
@@ -26,7 +27,7 @@ const probeAge = time.Minute
 type search struct {
 	Wrapper
 	job     *job // nil outside one
-	claim   lease.Claim
+	claim   claim.Claim
 	notice  *os.File // the claim's gate
 	pool    pool
 	request place.Request
@@ -79,7 +80,7 @@ func (s *search) round(ctx context.Context) (Grant, error) {
 		if healthy && stopped == 0 {
 			return grant, nil
 		}
-		lease.CloseAll(grant.Gates)
+		claim.CloseAll(grant.Gates)
 		if stopped != 0 {
 			return Grant{}, hopeless{endLike(syscall.WaitStatus(stopped))}
 		}
@@ -111,7 +112,7 @@ func (s *search) take() (Grant, error) {
 		grant, names := Grant{Devices: devices, cards: s.cards}, now.gateNames(devices)
 		var failed string
 		grant.Gates, failed, err = s.pool.gates.BindAll(names)
-		if errors.Is(err, lease.ErrTaken) {
+		if errors.Is(err, claim.ErrTaken) {
 			now.markTaken(devices[slices.Index(names, failed)], failed)
 			err = nil
 			continue
@@ -119,7 +120,7 @@ func (s *search) take() (Grant, error) {
 		if err != nil {
 			break
 		}
-		var ledger lease.Ledger
+		var ledger ledger.Ledger
 		ledger, err = s.Store.Read()
 		leased := slices.IndexFunc(devices, func(d gpu.Device) bool { return ledger.Holder(d.ID()) != nil })
 		if err == nil && (leased < 0 || s.pool.inner) {
@@ -127,7 +128,7 @@ func (s *search) take() (Grant, error) {
 			grant.shared = slices.ContainsFunc(devices, func(d gpu.Device) bool { return now.offer(d).State != gpu.Free })
 			return grant, nil
 		}
-		lease.CloseAll(grant.Gates)
+		claim.CloseAll(grant.Gates)
 		if err == nil {
 			now.markLeased(devices[leased], ledger.Holder(devices[leased].ID()))
 		}
@@ -157,7 +158,7 @@ func (s *search) choose(now scene) ([]gpu.Device, error) {
 }
 
 // assign names devices to CUDA as their allocation does, which may be confined.
-func (s *search) assign(view node.View, devices []gpu.Device) lease.Assignment {
+func (s *search) assign(view node.View, devices []gpu.Device) ledger.Assignment {
 	a := view.Assign(devices, node.NumberingFor(s.Config, false))
 	for i, d := range devices {
 		if len(s.pool.visible) > 0 && (s.pool.inner || a.Visible[i] == d.Label()) {

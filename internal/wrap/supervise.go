@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/node"
 )
 
@@ -49,7 +49,7 @@ func (w Wrapper) supervise(ctx context.Context, path string, args, environ []str
 			check := w.newCheck()
 			checkUntilSignal(ctx, check, grant, node.After)
 			w.conclude(ctx, check, grant.cards)
-			lease.CloseAll(grant.Gates)
+			claim.CloseAll(grant.Gates)
 			return endLike(status)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/status"
@@ -44,7 +44,7 @@ func (s *search) wait(ctx context.Context, limit time.Duration, why error) (Gran
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		gist := why.Error()
 		if short, ok := errors.AsType[*shortage](why); ok {
-			if err := own.take(s.pool.gates, lease.Waiter{Ticket: s.claim.Ticket, Count: s.request.Count, Cards: short.scene.wanted}); err != nil {
+			if err := own.take(s.pool.gates, claim.Waiter{Ticket: s.claim.Ticket, Count: s.request.Count, Cards: short.scene.wanted}); err != nil {
 				return Grant{}, err
 			}
 			alarm.watch(short.scene.blockers())
@@ -116,7 +116,7 @@ func (s *search) explain(why error) error {
 func (s scene) blockers() map[string]bool {
 	gates := map[string]bool{}
 	for _, o := range s.offers {
-		if o.gate != "" && s.wanted&lease.Card(o.Index) != 0 {
+		if o.gate != "" && s.wanted&claim.Card(o.Index) != 0 {
 			gates[o.gate] = true
 		}
 	}
@@ -125,11 +125,11 @@ func (s scene) blockers() map[string]bool {
 
 // spot is a qwrap's own place in line.
 type spot struct {
-	waiter lease.Waiter
+	waiter claim.Waiter
 	gate   *os.File
 }
 
-func (p *spot) take(gates lease.Gates, waiter lease.Waiter) error {
+func (p *spot) take(gates claim.Gates, waiter claim.Waiter) error {
 	if p.gate != nil && p.waiter == waiter {
 		return nil
 	}

@@ -8,8 +8,9 @@ import (
 	"io"
 	"os"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/proc"
@@ -28,11 +29,11 @@ type Wrapper struct {
 // Grant is what a command is to run with. It lasts while its gates are open.
 type Grant struct {
 	Devices    []gpu.Device
-	Assignment lease.Assignment
+	Assignment ledger.Assignment
 	Gates      []*os.File
 
 	cards  []gpu.Device // the probe that it rests on
-	claim  lease.Claim
+	claim  claim.Claim
 	shared bool // a device has another user too
 	named  bool // the job's name says that it has these devices
 }
@@ -75,7 +76,7 @@ func (w Wrapper) Run(ctx context.Context) error {
 // Claim takes GPUs. When too few are free it does what Busy says.
 func (w Wrapper) Claim(ctx context.Context) (Grant, error) {
 	s := &search{Wrapper: w, job: w.job(), unsound: map[string]string{}}
-	s.claim = lease.NewClaim(s.job.id())
+	s.claim = claim.NewClaim(s.job.id())
 	var err error
 	if s.pool, err = w.findPool(ctx, s.job); err != nil {
 		return Grant{}, err
@@ -97,7 +98,7 @@ func (w Wrapper) Claim(ctx context.Context) (Grant, error) {
 		err = s.start(ctx, &grant)
 	}
 	if err != nil {
-		lease.CloseAll(grant.Gates)
+		claim.CloseAll(grant.Gates)
 		return Grant{}, err
 	}
 	grant.Assignment.Alias = s.job.alias()
@@ -108,13 +109,13 @@ func (w Wrapper) Claim(ctx context.Context) (Grant, error) {
 // claimNone is for work that needs no GPU. Its claim names no job, so that it leaves
 // standing what the job's name says.
 func (w Wrapper) claimNone(context.Context) (Grant, error) {
-	grant := Grant{Assignment: lease.Assignment{Alias: w.job().alias(), Nice: cmp.Or(w.Config.Job.CPUNice.Value, worstNice)}}
+	grant := Grant{Assignment: ledger.Assignment{Alias: w.job().alias(), Nice: cmp.Or(w.Config.Job.CPUNice.Value, worstNice)}}
 	err := w.post(&grant, "")
 	return grant, err
 }
 
 func (w Wrapper) post(grant *Grant, job string) error {
-	grant.claim = lease.NewClaim(job)
+	grant.claim = claim.NewClaim(job)
 	notice, err := w.Gates.Bind(grant.claim.Gate())
 	if err == nil {
 		grant.Gates = append(grant.Gates, notice)
@@ -128,7 +129,7 @@ func (s *search) settleRequest(ctx context.Context) place.Request {
 	if s.job != nil && s.pool.whole() && len(r.Only) == 0 {
 		if name, given := s.job.name(ctx); !given {
 			if r = wish(r, name); len(r.Only) > 0 {
-				s.note("the job's name, %s, asks for GPU %s", name, lease.List(r.Only))
+				s.note("the job's name, %s, asks for GPU %s", name, ledger.List(r.Only))
 			}
 		}
 	}

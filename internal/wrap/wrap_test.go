@@ -8,7 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/lease"
+	"github.com/gpulease/gpulease/internal/claim"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/place"
 )
 
@@ -116,7 +117,7 @@ func TestDelayGrowsToALimit(t *testing.T) {
 
 func TestFill(t *testing.T) {
 	got := fill([]string{"{gpu}", "-d={gpu}", "{gpus}", "${gpu} ${gpus} ${uuids}", "{GPU} \xff{gpu", "device={uuids}"},
-		lease.Assignment{Visible: lease.List{"4", "5", "7"}, Runtime: lease.List{"GPU-a", "GPU-b", "GPU-c"}})
+		ledger.Assignment{Visible: ledger.List{"4", "5", "7"}, Runtime: ledger.List{"GPU-a", "GPU-b", "GPU-c"}})
 	if want := []string{"{gpu}", "-d=0", "0,1,2", "${gpu} ${gpus} ${uuids}", "{GPU} \xff{gpu", "device=GPU-a,GPU-b,GPU-c"}; !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
@@ -136,9 +137,9 @@ func FuzzInnerPool(f *testing.F) {
 	f.Add("a,b", "0,1", "1")
 	f.Add("a", "", "0,GPU-x")
 	f.Fuzz(func(t *testing.T, ids, visible, inherited string) {
-		p := innerPool(lease.Gates{}, lease.Assignment{IDs: lease.ParseList(ids), Visible: lease.ParseList(visible)}, inherited, "test")
+		p := innerPool(claim.Gates{}, ledger.Assignment{IDs: ledger.ParseList(ids), Visible: ledger.ParseList(visible)}, inherited, "test")
 		for _, member := range p.members {
-			if !slices.Contains(lease.ParseList(ids), member) {
+			if !slices.Contains(ledger.ParseList(ids), member) {
 				t.Errorf("%q is outside %q", member, ids)
 			}
 		}

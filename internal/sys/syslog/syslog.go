@@ -4,6 +4,7 @@ package syslog
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -39,5 +40,13 @@ func send(priority int, line string) {
 		if err != unix.EPROTOTYPE {
 			return
 		}
+	}
+}
+
+// Report writes an error, if there is one, to the system log and to a job's.
+func Report(jobLog io.Writer, err error) {
+	if err != nil {
+		Warn(err.Error())
+		fmt.Fprintln(jobLog, "gpulease:", text.Plain(err.Error()))
 	}
 }

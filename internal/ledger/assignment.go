@@ -1,0 +1,140 @@
+package ledger
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/confine"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+)
+
+// The variables that gpulease itself reads back.
+const (
+	VisibleVariable = "CUDA_VISIBLE_DEVICES"
+	// KeyVariable holds Owner.Key. It is set in every job that a hook has seen, with GPUs or not.
+	KeyVariable = "GPULEASE_LEASE"
+
+	labelsVariable  = "GPULEASE_GPUS"
+	idsVariable     = "GPULEASE_UUIDS"
+	cpusVariable    = "GPULEASE_CPUS"
+	runtimeVariable = "NVIDIA_VISIBLE_DEVICES"
+	// grantedVariable keeps what VisibleVariable was set to, since a script may change that.
+	grantedVariable = "GPULEASE_VISIBLE"
+)
+
+// List is a list of names. As text, in variables and in the ledger, it has commas between them.
+type List []string
+
+// ParseList takes commas and spaces between the names.
+func ParseList(text string) List {
+	return slices.Collect(strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ' ' }))
+}
+
+func (l List) String() string { return strings.Join(l, ",") }
+
+// MarshalText implements encoding.TextMarshaler.
+func (l List) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (l *List) UnmarshalText(text []byte) error {
+	*l = ParseList(string(text))
+	return nil
+}
+
+// Assignment is a choice of GPUs in the forms that programs read. The lists run in step.
+type Assignment struct {
+	Visible List   `json:"visible,omitempty"` // what CUDA is told
+	Labels  List   `json:"labels,omitempty"`
+	IDs     List   `json:"ids,omitempty"`
+	Runtime List   `json:"runtime,omitempty"` // what NVIDIA's container runtime is told
+	CPUs    string `json:"cpus,omitempty"`
+	// Alias is a scheduler's customary second name for CUDA_VISIBLE_DEVICES.
+	Alias string `json:"alias,omitempty"`
+	// Nice is the nice value for a job without GPUs.
+	Nice int `json:"nice,omitempty"`
+}
+
+// One is the assignment of the ith GPU alone. A list that is too short, as from edited variables, becomes empty.
+func (a Assignment) One(i int) Assignment {
+	for _, list := range []*List{&a.Visible, &a.Labels, &a.IDs, &a.Runtime} {
+		*list = (*list)[min(i, len(*list)):min(i+1, len(*list))]
+	}
+	return a
+}
+
+// Inherited reads back the assignment that a hook or a qwrap has exported.
+func Inherited(environ []string) Assignment {
+	get := func(name string) string { value, _ := proc.Lookup(environ, name); return value }
+	return Assignment{
+		// An earlier release has no grantedVariable, but always a copy for Apptainer.
+		Visible: ParseList(cmp.Or(get(grantedVariable), get("APPTAINERENV_"+VisibleVariable))),
+		Labels:  ParseList(get(labelsVariable)), IDs: ParseList(get(idsVariable)),
+		Runtime: ParseList(get(runtimeVariable)), CPUs: get(cpusVariable),
+	}
+}
+
+// Variables is a change to an environment. Each variable is either set, even to nothing,
+// or removed, so that no value survives from the shell that submitted the job.
+type Variables struct {
+	Set    []string // NAME=value
+	Remove []string
+}
+
+// Apply leaves one entry for each variable that it sets, since programs differ in which of two they read.
+func (v Variables) Apply(environ []string) []string {
+	kept := slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		_, set := proc.Lookup(v.Set, name)
+		return set || slices.Contains(v.Remove, name)
+	})
+	return append(kept, v.Set...)
+}
+
+// Variables is what a command's environment gets, with more entries of the caller's.
+func (a Assignment) Variables(tree install.Tree, more ...string) Variables {
+	visible := a.Visible.String()
+	v := Variables{Set: []string{
+		labelsVariable + "=" + a.Labels.String(),
+		idsVariable + "=" + a.IDs.String(),
+		cpusVariable + "=" + a.CPUs,
+		runtimeVariable + "=" + cmp.Or(a.Runtime.String(), "void"), // "none" would still need the driver's files
+		VisibleVariable + "=" + visible,
+		grantedVariable + "=" + visible,
+		"CUDA_DEVICE_ORDER=PCI_BUS_ID",
+	}}
+	envFile := tree.Share("apptainer.env")
+	_, noFile := os.Stat(envFile) // qwrap may have been copied alone
+	for _, runtime := range []string{"APPTAINER", "SINGULARITY"} {
+		v.Set = append(v.Set, runtime+"ENV_CUDA_DEVICE_ORDER=PCI_BUS_ID")
+		// A copy survives --cleanenv, but would override a job's choice of one GPU for each worker.
+		if len(a.Visible) > 1 && noFile == nil {
+			v.Set = append(v.Set, runtime+"_ENV_FILE="+envFile)
+			v.Remove = append(v.Remove, runtime+"ENV_"+VisibleVariable)
+		} else {
+			v.Set = append(v.Set, runtime+"ENV_"+VisibleVariable+"="+visible)
+		}
+	}
+	if a.Alias != "" {
+		v.Set = append(v.Set, a.Alias+"="+visible)
+	}
+	v.Set = append(v.Set, more...)
+	return v
+}
+
+// Variables is what a job's environment gets, with more entries of the caller's.
+func (l Lease) Variables(tree install.Tree, more ...string) Variables {
+	return l.Assignment.Variables(tree, append(more, KeyVariable+"="+l.Key(), "GPULEASE_NICE="+strconv.Itoa(l.Assignment.Nice))...)
+}
+
+// For returns the lease with the assignment that is right for a process. Indices that
+// count from 0 are right only inside the job's cgroup: outside, 0 may be another job's GPU.
+func (l Lease) For(pid int) Lease {
+	if len(l.Cgroups) > 0 && !slices.ContainsFunc(l.Cgroups, func(g confine.Group) bool { return g.Contains(pid) }) {
+		l.Assignment.Visible = l.Assignment.Runtime
+	}
+	return l
+}

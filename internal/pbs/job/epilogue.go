@@ -1,0 +1,107 @@
+package job
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/pbs/mom"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/run"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
+)
+
+// epilogue releases the job. execjob_end would add a second to every job, in which the MoM
+// does not notice that the hook is done, and comes too late for the job's log.
+func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
+	var log bytes.Buffer
+	if e.primary() {
+		m.Log = &log
+		runSiteEpilogue(ctx, m, e)
+	}
+	if err := m.Release(ctx, e["id"], e.run()); err != nil {
+		syslog.Warn(fmt.Sprintf("job %s of %s: not released yet: %v", e["id"], e["euser"], err))
+	}
+	if !e.primary() {
+		return
+	}
+	account, err := proc.FindAccount(e["euser"])
+	if err != nil {
+		return
+	}
+	path := e["stderr"]
+	if e["Join_Path"] == "oe" {
+		path = e["stdout"]
+	}
+	appendAs(account, path, log.Bytes())
+	if until, asked := takeRequeue(m.Home, e["id"], account.UID); asked && e["Exit_status"] == "99" {
+		if wait := time.Until(until); wait >= time.Second && !client.IsSubjob(e["id"]) {
+			a.add("delay", strconv.Itoa(int(wait.Seconds())))
+		}
+		a.add("run_count", strconv.Itoa(e.attempts().RunCountWithoutThis()))
+		a.add("rerun")
+	}
+}
+
+// appendAs adds to a job's output file with the owner's rights, since the owner chose its place.
+func appendAs(account proc.Account, path string, data []byte) {
+	dd, err := run.Find("dd")
+	if err != nil || len(data) == 0 || path == "" {
+		return
+	}
+	var as *syscall.Credential
+	if account.UID != os.Geteuid() {
+		as = &syscall.Credential{Uid: uint32(account.UID), Gid: uint32(account.GID), Groups: account.Groups()}
+	}
+	_, _ = run.Command{
+		Path: dd, Args: []string{"of=" + path, "oflag=append,nonblock", "conv=notrunc,nocreat"}, Env: []string{}, Dir: "/",
+		Stdin: data, Timeout: 2 * time.Second, As: as,
+	}.Output(context.Background())
+}
+
+func takeRequeue(h client.Home, id string, uid int) (until time.Time, asked bool) {
+	info, err := os.Lstat(h.RequeueFile(id))
+	if err != nil {
+		return until, false
+	}
+	_ = os.Remove(h.RequeueFile(id))
+	return info.ModTime(), files.Owner(info) == uid
+}
+
+// runSiteEpilogue runs the site's epilogue, which the MoM skips once any hook has the
+// epilogue event. Where another hook has it too, the script did not run before we came.
+func runSiteEpilogue(ctx context.Context, m *mom.Host, e event) {
+	path := m.Priv("epilogue")
+	if mom.IsOurs(path) {
+		path += mom.KeptSuffix
+	}
+	if !client.Exists(path) || m.Hooks().HookOn("execjob_epilogue") != "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, m.ScriptAlarm())
+	defer cancel()
+	args := []string{
+		e["id"], e["euser"], e["egroup"], e["Job_Name"], cmp.Or(e["session_id"], "0"), e["Resource_List"],
+		e["resources_used"], e["queue"], cmp.Or(e["Account_Name"], "null"), e["Exit_status"],
+	}
+	var output headWriter
+	if err := mom.RunSite(ctx, path, args, &output, &output); err != nil {
+		syslog.Warn(fmt.Sprintf("job %s of %s: %v", e["id"], e["euser"], err))
+	}
+	_, _ = m.Log.Write(output.data)
+}
+
+// headWriter keeps the first fileLimit bytes.
+type headWriter struct{ data []byte }
+
+func (w *headWriter) Write(p []byte) (int, error) {
+	w.data = append(w.data, p[:min(len(p), client.FileLimit-len(w.data))]...)
+	return len(p), nil
+}

@@ -1,0 +1,157 @@
+// Package sensor tells PBS what a host can offer.
+package sensor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/pbs/mom"
+	"github.com/gpulease/gpulease/internal/place"
+	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/status"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
+)
+
+// offer is what a host tells the scheduler.
+type offer struct {
+	// Usable includes the GPUs that jobs hold, since the scheduler subtracts those itself.
+	Usable     int
+	MemoryMiB  int64
+	Capability float64
+	Models     []string
+	Digest     string
+}
+
+func offerOf(m *mom.Host, view node.View, report status.Report, problem error) offer {
+	if problem = cmp.Or(m.Broken, problem); problem != nil {
+		return offer{Digest: status.ProblemDigest(problem.Error())}
+	}
+	counts, best := view.Count(), view.Best()
+	return offer{
+		Usable: counts.Free + counts.Booked, MemoryMiB: best.MemoryMiB, Capability: best.Capability,
+		Models: modelNames(best.Models), Digest: report.Digest(),
+	}
+}
+
+// modelNames adds "A100*" and "A100-SXM4*" to "A100-SXM4-40GB": the scheduler has no
+// wildcards, and compares a request with each name as it stands.
+func modelNames(models []string) []string {
+	var names []string
+	for _, model := range models {
+		model = strings.Map(func(r rune) rune {
+			if r >= '0' && r <= '9' || r >= 'A' && r <= 'Z' || r >= 'a' && r <= 'z' || strings.ContainsRune("-_.", r) {
+				return r
+			}
+			return '?' // which matches the character that PBS would misread
+		}, model)
+		names = append(names, model, model+"*")
+		for i, c := range model {
+			if i > 0 && (c == '-' || c == '_') {
+				names = append(names, model[:i]+"*")
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// gpuVnode is a vnode to which the MoM's definitions give GPUs.
+type gpuVnode struct {
+	Name     string
+	capacity int
+}
+
+// parseVnodes reads lines such as "node1[gpu]: resources_available.gpu = 4". A later one wins.
+func parseVnodes(definitions string, r client.Resources) []gpuVnode {
+	var vnodes []gpuVnode
+	for line := range strings.Lines(definitions) {
+		name, setting, _ := strings.Cut(line, ":")
+		key, value, _ := strings.Cut(setting, "=")
+		if name = strings.TrimSpace(name); strings.TrimSpace(key) == "resources_available."+r.Count() && !strings.HasPrefix(name, "#") {
+			vnodes = slices.DeleteFunc(vnodes, func(v gpuVnode) bool { return v.Name == name })
+			if n, _ := client.ParseCount(strings.TrimSpace(value)); n > 0 {
+				vnodes = append(vnodes, gpuVnode{name, n})
+			}
+		}
+	}
+	return vnodes
+}
+
+func GpuVnodes(m *mom.Host) []gpuVnode {
+	var definitions strings.Builder
+	entries, _ := os.ReadDir(m.Priv("config.d"))
+	for _, entry := range entries {
+		definitions.WriteString(client.ReadText(m.Priv("config.d", entry.Name())) + "\n")
+	}
+	if vnodes := parseVnodes(definitions.String(), m.Names); len(vnodes) > 0 {
+		return vnodes
+	}
+	if c := m.CgroupsHook(); c.Assigns(m.Names) && c.PerNUMANode {
+		return nil // it makes the vnodes, and gives each its count
+	}
+	return []gpuVnode{{m.Vnode, client.CountLimit}}
+}
+
+// Setting is one value of a vnode's resources_available.
+type Setting struct{ Vnode, Resource, Kind, Value string }
+
+// settings fills the vnodes with usable GPUs, in order.
+func (o offer) settings(r client.Resources, natural string, vnodes []gpuVnode) []Setting {
+	all, left := []Setting{{natural, r.State(), "string", o.Digest}}, o.Usable
+	for _, v := range vnodes {
+		n := min(left, v.capacity)
+		left -= n
+		all = append(all,
+			Setting{v.Name, r.Count(), "long", strconv.Itoa(n)},
+			Setting{v.Name, r.Memory(), "size", fmt.Sprintf("%dmb", o.MemoryMiB)},
+			Setting{v.Name, r.Capability(), "float", strconv.FormatFloat(o.Capability, 'f', -1, 64)},
+			Setting{v.Name, r.Model(), "string_array", cmp.Or(strings.Join(o.Models, ","), "none")})
+	}
+	return all
+}
+
+func Settings(m *mom.Host, o offer) []Setting { return o.settings(m.Names, m.Vnode, GpuVnodes(m)) }
+
+// Round sweeps the host, and returns what it can offer.
+func Round(ctx context.Context, m *mom.Host) offer {
+	swept, err := m.Sweep(ctx)
+	n, problem := mom.ReadNotes(m.Home), ""
+	if err := cmp.Or(m.Broken, err); err != nil {
+		if problem = err.Error(); problem != n.Problem {
+			syslog.Warn("this host offers no GPU: " + problem)
+		}
+	}
+	n.Time, n.Problem, n.Config = time.Now(), problem, m.Good
+	if data, err := json.Marshal(n); err == nil {
+		_ = files.Replace(m.Own("notes.json"), data)
+	}
+	return offerOf(m, swept.View, swept.Report, err)
+}
+
+// AfterRefusal is the offer that sends a refused job elsewhere. With shutOut it is too small
+// for that job whatever the truth, until the next round.
+func AfterRefusal(ctx context.Context, m *mom.Host, request place.Request, cause error, shutOut bool) offer {
+	var view node.View
+	var report status.Report
+	if _, shortage := errors.AsType[*place.Refusal](cause); shortage || errors.Is(cause, mom.ErrRequest) {
+		if view, cause = m.Look(ctx, probe.Occupancy); cause == nil {
+			report = status.Describe(m.Node, view)
+		}
+	}
+	o := offerOf(m, view, report, cause)
+	if shutOut {
+		o.Usable = min(o.Usable, max(request.Count-1, 0))
+	}
+	return o
+}

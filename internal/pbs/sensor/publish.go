@@ -1,0 +1,47 @@
+package sensor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/pbs/mom"
+)
+
+// Run is the periodic round of a host without the hook. cron starts it.
+func Run(ctx context.Context) error {
+	conf, err := client.ReadConf()
+	if err != nil {
+		return err
+	}
+	m, err := mom.Open(conf, client.Home(conf.MoMHome))
+	if err != nil || m.Hooks().Find(client.HookName).Values != nil {
+		return err
+	}
+	return Publish(ctx, m, Round(ctx, m))
+}
+
+// Publish takes the rights of an operator, which set-up gives to root on each host.
+func Publish(ctx context.Context, m *mom.Host, o offer) error {
+	send := func() error {
+		var script strings.Builder
+		for _, s := range Settings(m, o) {
+			fmt.Fprintf(&script, "set node %s resources_available.%s = \"%s\"\n", s.Vnode, s.Resource, s.Value)
+		}
+		qmgr := m.Conf.Command("qmgr", "-a")
+		qmgr.Stdin = []byte(script.String())
+		_, err := qmgr.Output(ctx)
+		return err
+	}
+	err := send()
+	if long, _ := os.Hostname(); client.Says(err, "Unknown node") && long != m.Vnode {
+		m.Vnode = long
+		err = send()
+	}
+	return err
+}
+
+// Option is the option by which cron asks for a round.
+const Option = "--pbs-sensor"

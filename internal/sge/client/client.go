@@ -1,0 +1,128 @@
+// Package client is what every part knows of Grid Engine: its commands, our complexes and hook lines,
+// and how it books a request. Quirks are those of Son of Grid Engine 8.1.9 unless another product is named.
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/run"
+)
+
+// clientTimeout is needed because a client waits for minutes on a frozen qmaster.
+const clientTimeout = 20 * time.Second
+
+// Client runs qconf, qstat and their kin.
+type Client struct {
+	dir     string
+	Environ []string
+}
+
+// Find finds the commands that go with an environment. It looks for qconf,
+// since other schedulers have a qstat too. dirs are searched first.
+func Find(environ []string, dirs ...string) (Client, error) {
+	get := func(name string) string { value, _ := proc.Lookup(environ, name); return value }
+	dirs = append(dirs, get("SGE_BINARY_PATH"))
+	dirs = append(dirs, filepath.SplitList(get("PATH"))...)
+	if root := get("SGE_ROOT"); root != "" {
+		arches, _ := filepath.Glob(filepath.Join(root, "bin", "lx*"))
+		dirs = append(dirs, arches...)
+	}
+	qconf, err := run.Find("qconf", dirs...)
+	if err != nil {
+		return Client{}, errors.New("the Grid Engine commands are not found; source $SGE_ROOT/default/common/settings.sh")
+	}
+	return Client{dir: filepath.Dir(qconf), Environ: append(slices.Clone(environ), "SGE_SINGLE_LINE=1")}, nil
+}
+
+// Path is where a command is.
+func (c Client) Path(name string) string { return filepath.Join(c.dir, name) }
+
+// Run runs a command and returns its standard output. It does so in "/", since a hook starts in the job's directory.
+func (c Client) Run(ctx context.Context, name string, args ...string) ([]byte, error) {
+	out, err := run.Command{Path: c.Path(name), Args: args, Env: c.Environ, Dir: "/", Timeout: clientTimeout}.Output(ctx)
+	if exit, ok := errors.AsType[*run.ExitError](err); ok && exit.Stderr == "" {
+		exit.Stderr = string(out) // some refusals go to standard output
+	}
+	return out, err
+}
+
+// DecodeXML copes with the control characters and stray bytes that Grid Engine
+// copies into its XML from users' arguments and variables.
+func DecodeXML[T any](data []byte, into *T) error {
+	data = bytes.Map(func(r rune) rune {
+		if r < ' ' && r != '\n' && r != '\t' || r == 0xFFFE || r == 0xFFFF {
+			return '?'
+		}
+		return r
+	}, data)
+	if err := xml.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("the answer of Grid Engine is not understood: %w", err)
+	}
+	return nil
+}
+
+// Listed is one row of qstat.
+type Listed struct {
+	ID        string          `xml:"JB_job_number"`
+	Tasks     string          `xml:"tasks"` // empty outside arrays
+	Name      string          `xml:"JB_name"`
+	Owner     string          `xml:"JB_owner"`
+	State     string          `xml:"state"`
+	Queue     string          `xml:"queue_name"` // queue@host; empty while the job waits
+	Slots     int             `xml:"slots"`
+	Submitted string          `xml:"JB_submission_time"` // only while the job waits
+	Requests  []ListedRequest `xml:"hard_request"`
+	Queues    []string        `xml:"hard_req_queue"`
+}
+
+// ListedRequest is a hard request, spelt as the user typed it.
+type ListedRequest struct {
+	Name  string `xml:"name,attr"`
+	Value string `xml:",chardata"`
+}
+
+// Jobs lists every user's jobs. args are further options of qstat.
+func (c Client) Jobs(ctx context.Context, args ...string) ([]Listed, error) {
+	out, err := c.Run(ctx, "qstat", append([]string{"-r", "-xml", "-u", "*"}, args...)...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseJobs(out)
+}
+
+func ParseJobs(data []byte) ([]Listed, error) {
+	var doc struct {
+		Running []Listed `xml:"queue_info>job_list"`
+		Waiting []Listed `xml:"job_info>job_list"`
+	}
+	err := DecodeXML(data, &doc)
+	return append(doc.Running, doc.Waiting...), err
+}
+
+// Words runs a command that prints one name a line. qconf fails on an empty list.
+func (c Client) Words(ctx context.Context, name string, args ...string) ([]string, error) {
+	out, err := c.Run(ctx, name, args...)
+	if exit, ok := errors.AsType[*run.ExitError](err); ok && strings.HasPrefix(exit.Stderr, "no ") {
+		return nil, nil
+	}
+	return strings.Fields(string(out)), err
+}
+
+// Items is a list in qstat's XML. The name of its elements differs between products.
+type Items[T any] struct {
+	Items []T `xml:",any"`
+}
+
+const (
+	ActiveJobs = "active_jobs"
+	SpoolLimit = 16 << 20
+)

@@ -1,0 +1,69 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const None = "NONE"
+
+func IsNone(value string) bool { return value == "" || strings.EqualFold(value, None) }
+
+// Setting is one "name value" line of qconf's output.
+type Setting struct{ Name, Value string }
+
+// Settings is a queue, a host or a configuration, in qconf's order.
+type Settings []Setting
+
+func ParseSettings(data []byte) Settings {
+	var all Settings
+	continued := false
+	for line := range strings.Lines(string(data)) {
+		line, continues := strings.CutSuffix(strings.TrimSpace(line), `\`)
+		line = strings.TrimSpace(line)
+		switch {
+		case continued && strings.HasSuffix(all[len(all)-1].Value, ","):
+			all[len(all)-1].Value += line
+		case continued:
+			all[len(all)-1].Value += " " + line
+		case line == "" || line[0] == '#':
+			continue
+		default:
+			name := strings.Fields(line)[0]
+			all = append(all, Setting{name, strings.TrimSpace(line[len(name):])})
+		}
+		continued = continues
+	}
+	return all
+}
+
+func (s Settings) Get(name string) string {
+	if i := slices.IndexFunc(s, func(s Setting) bool { return s.Name == name }); i >= 0 {
+		return s[i].Value
+	}
+	return ""
+}
+
+// With returns a copy with one value changed. An empty value removes the line.
+func (s Settings) With(name, value string) Settings {
+	s = slices.DeleteFunc(slices.Clone(s), func(s Setting) bool { return s.Name == name })
+	if value != "" {
+		s = append(s, Setting{name, value})
+	}
+	return s
+}
+
+func (s Settings) String() string {
+	var lines strings.Builder
+	for _, line := range s {
+		fmt.Fprintf(&lines, "%s %s\n", line.Name, line.Value)
+	}
+	return lines.String()
+}
+
+func (c Client) Show(ctx context.Context, args ...string) (Settings, error) {
+	out, err := c.Run(ctx, "qconf", args...)
+	return ParseSettings(out), err
+}

@@ -1,0 +1,217 @@
+// Package job is Grid Engine's prolog and epilog. It runs as root for each job.
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/ledger"
+	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/sge/jobfile"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
+	"github.com/gpulease/gpulease/internal/sys/text"
+)
+
+// What a hook's status means to the shepherd. Any other value puts the queue into error.
+const (
+	statusOK    = 0
+	statusRetry = 99
+	statusNever = 100
+	// statusSite is such a value. The launcher lets it through, and no other.
+	statusSite = 101
+)
+
+// exitStatus is the one place that chooses a hook's status. Our own failures are retried
+// in a prolog and ignored in an epilog, where a retry would run a finished job again.
+func exitStatus(err error, ownFailure int) int {
+	site, fromSite := errors.AsType[siteError](err)
+	switch {
+	case err == nil:
+		return statusOK
+	case !fromSite:
+		return ownFailure
+	case site.Status == statusRetry || site.Status == statusNever:
+		return site.Status
+	}
+	return statusSite
+}
+
+// jobHook is one run of the prolog or the epilog.
+type jobHook struct {
+	hook.Hook
+	broken   error // of the configuration; Hook then runs on the last good one
+	line     client.HookLine
+	shepherd proc.Process
+	spool    Spool
+}
+
+// Prolog leases a job its GPUs and exports them, and returns the status to end with.
+// log is the job's standard error.
+func Prolog(ctx context.Context, args []string, log io.Writer) int {
+	j, err := openJobHook(args, log)
+	if err == nil {
+		err = j.prolog(ctx)
+	}
+	if err != nil {
+		j.refuse(ctx, err)
+	}
+	return exitStatus(err, statusRetry)
+}
+
+// refuse says why a job is not started: in its log, in the qmaster's, and in qstat -j.
+// The qmaster shows the spool's "error" file there only for a job in error, not for one that is
+// tried again. So the reason also goes into the job's context, where this host may change that.
+func (j *jobHook) refuse(ctx context.Context, cause error) {
+	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.Id(), install.Host(), time.Now().Format(time.DateTime), cause))
+	fmt.Fprintln(j.Log, "gpulease:", line)
+	if j.spool.Dir == "" {
+		return
+	}
+	_ = j.spool.append("error", "gpulease: "+line+"\n")
+	if c, err := j.client(); err == nil {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		_, _ = c.Run(ctx, "qalter", "-ac", "gpulease="+contextValue(line), strconv.FormatInt(j.spool.Job, 10))
+	}
+}
+
+// contextValue leaves out what qalter would take for the end of a value, or refuse.
+func contextValue(line string) string {
+	return strings.Map(func(r rune) rune {
+		if r > '~' || strings.ContainsRune(`"'=\`, r) {
+			return ' '
+		}
+		return r
+	}, strings.NewReplacer(", ", "; ", ",", "+").Replace(text.Cut(line, 1500)))
+}
+
+// Epilog releases whatever the job holds, and returns the status to end with.
+func Epilog(ctx context.Context, args []string, log io.Writer) int {
+	j, err := openJobHook(args, log)
+	if err == nil {
+		err = j.epilog(ctx)
+	}
+	if err != nil {
+		syslog.Warn(fmt.Sprintf("the epilog of job %s: %v", j.spool.Id(), err))
+	}
+	return exitStatus(err, statusOK)
+}
+
+func openJobHook(args []string, log io.Writer) (j *jobHook, err error) {
+	j = &jobHook{Hook: hook.Hook{Log: log}}
+	if j.shepherd, j.spool, err = findShepherd(); err != nil {
+		return j, err
+	}
+	j.Log = jobLog{Writer: log, spool: j.spool}
+	if j.line, err = client.ParseArguments(args); err != nil {
+		return j, err
+	}
+	h, _, broken := OpenHook(j.spool.Execd())
+	if j.Node, j.broken = h.Node, broken; j.Node == nil {
+		return j, broken
+	}
+	return j, nil
+}
+
+// run tells this run of the job from a rerun: one shepherd spans prolog, job and epilog.
+func (j *jobHook) run() string { return fmt.Sprintf("%d-%d", j.shepherd.PID, j.shepherd.Start) }
+
+// client uses the shepherd's variables and programs, which are the execd's and not the job's.
+func (j *jobHook) client() (client.Client, error) {
+	program, _ := os.Readlink("/proc/" + strconv.Itoa(j.shepherd.PID) + "/exe")
+	return client.Find(proc.Environ(j.shepherd.PID), filepath.Dir(program))
+}
+
+func (j *jobHook) booking(ctx context.Context) (client.Booking, error) {
+	if job, err := jobfile.Read(j.spool.Execd(), j.spool.Job, j.spool.Task); err == nil && job.Master {
+		return BookingOf(job), nil
+	}
+	c, err := j.client()
+	if err != nil {
+		return client.Booking{}, err
+	}
+	return AskBooking(ctx, c, j.spool, string(j.Config.Resource), j.Store.Host)
+}
+
+func (j *jobHook) prolog(ctx context.Context) error {
+	job, err := j.read(ctx)
+	if err != nil {
+		syslog.Warn(fmt.Sprintf("job %s: refused: %v", j.spool.Id(), err))
+		return err
+	}
+	if err := j.runChained(ctx, job.UID); err != nil {
+		return err
+	}
+	// After a failure from here on, the epilog runs and releases.
+	l, err := j.Acquire(ctx, job)
+	if err != nil {
+		return err
+	}
+	if err := j.Admit(ctx, l, j.shepherd.PID, ledger.Marks{}); err != nil {
+		return err
+	}
+	return j.spool.export(Variables(j.Tree, l, j.line))
+}
+
+func (j *jobHook) read(ctx context.Context) (hook.Job, error) {
+	b, err := j.booking(ctx)
+	if err != nil {
+		return hook.Job{}, fmt.Errorf("its request cannot be read: %w", err)
+	}
+	job, err := DescribeJob(b, j.Hook, j.spool, j.run(), func() (client.Charge, error) {
+		return CurrentDefault(ctx, j.spool.Execd(), j.line, j.Config.Resource, j.client)
+	})
+	if err == nil && job.Request.Count > 0 {
+		err = j.broken
+	}
+	job.Witness, job.Trail = ledger.Witness{Process: j.shepherd.ID}, Trail(j.spool.Dir, j.shepherd.ID)
+	return job, err
+}
+
+func (j *jobHook) epilog(ctx context.Context) error {
+	var siteErr error
+	if len(j.line.Old) > 0 {
+		var uid int
+		if uid, siteErr = j.ownerUID(ctx); siteErr == nil {
+			siteErr = j.runChained(ctx, uid)
+		}
+	}
+	return errors.Join(siteErr, j.Release(ctx, j.spool.Id(), j.run()))
+}
+
+func (j *jobHook) ownerUID(ctx context.Context) (int, error) {
+	ledger, _ := j.Store.Read()
+	if l := ledger.Find(j.spool.Id(), j.run()); l != nil {
+		return l.UID, nil
+	}
+	b, err := j.booking(ctx)
+	return b.Uid, err
+}
+
+// DescribeJob describes a booking to the flows. The caller adds the witness.
+func DescribeJob(b client.Booking, h hook.Hook, s Spool, run string, byDefault func() (client.Charge, error)) (hook.Job, error) {
+	request, err := b.Request(h.Config, byDefault)
+	return hook.Job{
+		Owner: ledger.Owner{
+			Job: s.Id(), Name: b.Name, User: b.Owner, UID: b.Uid, Submitted: b.Submitted,
+			Run: run, Receipt: receipt(s.Execd(), s.Id(), run),
+		},
+		Request: request,
+		Alias:   "SGE_GPU",
+	}, err
+}
+
+// Variables adds what the starter needs to a lease's own.
+func Variables(tree install.Tree, l ledger.Lease, line client.HookLine) ledger.Variables {
+	return l.Variables(tree, "GPULEASE_STARTER="+line.Starter)
+}

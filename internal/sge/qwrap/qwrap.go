@@ -1,0 +1,226 @@
+// Package qwrap is Grid Engine as qwrap sees it.
+package qwrap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/ledger"
+	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/wrap"
+)
+
+// qwrap remembers these in a job's context, which a requeue keeps and qresub copies.
+const (
+	nameKey  = "qwrap_name" // a digest of the name that qwrap gave, since a value cannot hold a comma
+	triesKey = "qwrap_tries"
+)
+
+// Scheduler is Grid Engine as qwrap sees it, from inside a job or from a user's shell.
+type Scheduler struct{ Environ []string }
+
+func (w Scheduler) getenv(name string) string {
+	value, _ := proc.Lookup(w.Environ, name)
+	return value
+}
+
+func (w Scheduler) isArray() bool {
+	_, err := strconv.Atoi(w.getenv("SGE_TASK_ID")) // "undefined" outside arrays
+	return err == nil
+}
+
+// spooled returns the lines of a file in the job's spool directory.
+func (w Scheduler) spooled(name string) []string {
+	data, _ := files.Read(filepath.Join(w.getenv("SGE_JOB_SPOOL_DIR"), name), client.SpoolLimit)
+	return strings.Split(string(data), "\n")
+}
+
+// Job implements wrap.Scheduler.
+func (w Scheduler) Job() (wrap.Job, bool) {
+	if _, err := strconv.ParseUint(w.getenv("JOB_ID"), 10, 64); err != nil || w.getenv("SGE_JOB_SPOOL_DIR") == "" {
+		return wrap.Job{}, false
+	}
+	task := "1"
+	if w.isArray() {
+		task = w.getenv("SGE_TASK_ID")
+	}
+	settings, shepherd := w.spooled("config"), w.spooled("pid")[0]
+	scratch, _ := proc.Lookup(settings, "tmpdir")
+	script, _ := proc.Lookup(settings, "script_file")
+	_, remote := proc.Lookup(settings, "qrsh_control_port")
+	_, parallelTask := proc.Lookup(settings, "pe_task_id")
+	return wrap.Job{
+		ID: w.getenv("JOB_ID") + "." + task, Name: w.getenv("JOB_NAME"), Alias: "SGE_GPU", Run: shepherd, Scratch: scratch,
+		// The tasks of a parallel job, like those of an array, have one name between them.
+		Array:       w.isArray() || parallelTask,
+		Interactive: remote || parallelTask || script == "INTERACTIVE",
+		Whole:       shepherd == strconv.Itoa(os.Getppid()),
+	}, true
+}
+
+// Details implements wrap.Scheduler.
+func (w Scheduler) Details(ctx context.Context) (wrap.Details, error) {
+	out, err := w.run(ctx, "qstat", "-xml", "-j", w.getenv("JOB_ID"))
+	if err != nil {
+		return wrap.Details{}, err
+	}
+	// An unreadable configuration has stopped qwrap before it gets here.
+	tree, _ := install.Find()
+	cfg, _ := config.Load(tree.Config(), install.Host())
+	return parseDetails(out, w.Environ, w.spooled("environment"), string(cfg.Resource))
+}
+
+type xmlVariable struct {
+	Name  string `xml:"VA_variable"`
+	Value string `xml:"VA_value"`
+}
+
+type xmlDependent struct {
+	Job string `xml:"JRE_job_number"`
+}
+
+func variableList(list client.Items[xmlVariable]) (entries []string) {
+	for _, v := range list.Items {
+		entries = append(entries, v.Name+"="+v.Value)
+	}
+	return entries
+}
+
+// parseDetails reads `qstat -xml -j`. spooled is the job's environment file.
+func parseDetails(data []byte, environ, spooled []string, resource string) (wrap.Details, error) {
+	var doc struct {
+		Jobs client.Items[struct {
+			Name      string                     `xml:"JB_job_name"`
+			Variables client.Items[xmlVariable]  `xml:"JB_env_list"`
+			Context   client.Items[xmlVariable]  `xml:"JB_context"`
+			Held      client.Items[xmlDependent] `xml:"JB_jid_successor_list"`
+			TasksHeld client.Items[xmlDependent] `xml:"JB_ja_ad_successor_list"`
+		}] `xml:"djob_info"`
+	}
+	if err := client.DecodeXML(data, &doc); err != nil {
+		return wrap.Details{}, err
+	}
+	if len(doc.Jobs.Items) != 1 {
+		return wrap.Details{}, errors.New("qstat does not know the job")
+	}
+	job := doc.Jobs.Items[0]
+	notes, submitted := variableList(job.Context), variableList(job.Variables)
+	digest, _ := proc.Lookup(notes, nameKey)
+	tries, _ := proc.Lookup(notes, triesKey)
+	d := wrap.Details{Name: job.Name, Given: digest == nameDigest(job.Name)}
+	d.Tries, _ = strconv.Atoi(tries)
+	d.Tries = max(d.Tries, 0)
+	if held := slices.Concat(job.Held.Items, job.TasksHeld.Items); len(held) > 0 {
+		d.Harm = fmt.Sprintf("job %s depends on it", held[0].Job)
+	}
+
+	// A prolog appends its variables, so one that it set to the submitted value is there twice.
+	carried := func(name string) bool {
+		value, _ := proc.Lookup(environ, name)
+		was, found := proc.Lookup(submitted, name)
+		entries := slices.DeleteFunc(slices.Clone(spooled), func(line string) bool { return !strings.HasPrefix(line, name+"=") })
+		return found && was == value && len(entries) <= 1
+	}
+	d.Carried = carried(ledger.VisibleVariable)
+	// The first is a resource map's grant, or the amount of a plain consumable: 2.000000.
+	// The second comes from the sge-gpuprolog scripts.
+	for _, name := range []string{"SGE_HGR_" + resource, "SGE_GPU"} {
+		value, _ := proc.Lookup(environ, name)
+		request, err := client.GrantedRequest(strings.Fields(strings.ReplaceAll(value, ",", " ")))
+		if err == nil && d.Granted == nil && !strings.Contains(value, ".") && !carried(name) {
+			d.Granted = request.Only
+		}
+	}
+	return d, nil
+}
+
+func nameDigest(name string) string {
+	digest := fnv.New32a()
+	digest.Write([]byte(name))
+	return fmt.Sprintf("%08x", digest.Sum32())
+}
+
+// Neighbours implements wrap.Scheduler.
+func (w Scheduler) Neighbours(ctx context.Context, host string) ([]wrap.Neighbour, error) {
+	if w.getenv("SGE_ROOT") == "" {
+		return nil, nil
+	}
+	c, err := client.Find(w.Environ)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := c.Jobs(ctx, "-s", "rs", "-q", "*@"+host+"*") // with or without a domain
+	var neighbours []wrap.Neighbour
+	for _, row := range rows {
+		_, at, _ := strings.Cut(row.Queue, "@")
+		if install.ShortHost(at) == host && row.ID != w.getenv("JOB_ID") {
+			neighbours = append(neighbours, wrap.Neighbour{ID: row.ID + "." + cmp.Or(row.Tasks, "1"), Name: row.Name, Owner: row.Owner})
+		}
+	}
+	return neighbours, err
+}
+
+// Rename implements wrap.Scheduler.
+func (w Scheduler) Rename(ctx context.Context, name string, given bool) error {
+	note := []string{"-dc", nameKey}
+	if given {
+		note = []string{"-ac", nameKey + "=" + nameDigest(name)}
+	}
+	return w.alter(ctx, append(note, "-N", name)...)
+}
+
+// Postpone implements wrap.Scheduler. It takes two calls, since a site with a server JSV
+// may allow -ac and not -a. qresub has no -a, but copies the job's.
+func (w Scheduler) Postpone(ctx context.Context, tries int, until time.Time) error {
+	if err := w.alter(ctx, "-ac", triesKey+"="+strconv.Itoa(tries)); err != nil {
+		return err
+	}
+	utc := Scheduler{Environ: append(slices.Clone(w.Environ), "TZ=UTC0")}
+	return utc.alter(ctx, "-a", until.UTC().Round(time.Second).Format("200601021504.05"))
+}
+
+// Resubmit implements wrap.Scheduler.
+func (w Scheduler) Resubmit(ctx context.Context) (string, error) {
+	out, err := w.run(ctx, "qresub", w.getenv("JOB_ID"))
+	// Your job 13 ("train") has been submitted
+	for word := range strings.FieldsSeq(string(out)) {
+		if strings.Trim(word, "0123456789") == "" {
+			return word, err
+		}
+	}
+	return "(see qstat)", err
+}
+
+// Requeue implements wrap.Scheduler.
+func (w Scheduler) Requeue(context.Context) error {
+	if forbidden, _ := proc.Lookup(w.spooled("config"), "forbid_reschedule"); forbidden == "1" {
+		return errors.New("the cluster has FORBID_RESCHEDULE set")
+	}
+	return nil
+}
+
+func (w Scheduler) alter(ctx context.Context, args ...string) error {
+	_, err := w.run(ctx, "qalter", append(args, w.getenv("JOB_ID"))...)
+	return err
+}
+
+func (w Scheduler) run(ctx context.Context, name string, args ...string) ([]byte, error) {
+	c, err := client.Find(w.Environ)
+	if err != nil {
+		return nil, err
+	}
+	return c.Run(ctx, name, args...)
+}

@@ -1,0 +1,61 @@
+package sensor
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/status"
+)
+
+// offeredCount is the load value of the consumable. The scheduler takes the lower of this and
+// capacity minus booked. While every GPU is free or booked, its own count is exact and never
+// late, so the total lets it rule; the free count would idle a GPU until the next report.
+func offeredCount(c node.Counts) int {
+	if c.Faulty == 0 && c.Free+c.Booked == c.Total {
+		return c.Total
+	}
+	return c.Free
+}
+
+type loadValue struct{ name, value string }
+
+// loadValues is one report. Every value is always there: the scheduler would take a missing
+// one for the host's full capacity.
+//
+// A host has one model at a time to match a request against, so a mixed host names
+// each in turn, by the report's number.
+func loadValues(g snapshot, number int, now time.Time) []loadValue {
+	n, counts, best, digest := client.ComplexNames(g.resource), g.view.Count(), g.view.Best(), g.digest
+	if g.problem != nil {
+		counts, best, digest = node.Counts{Total: counts.Total}, node.Best{}, status.ProblemDigest(g.problem.Error())
+	}
+	model := "unknown"
+	if len(best.Models) > 0 {
+		model = best.Models[number%len(best.Models)]
+	}
+	return []loadValue{
+		{n.Gpu, strconv.Itoa(offeredCount(counts))},
+		{n.Free, strconv.Itoa(counts.Free)},
+		{n.Total, strconv.Itoa(counts.Total)},
+		{n.Memory, fmt.Sprintf("%dM", best.MemoryMiB)},
+		{n.Model, fmt.Sprintf("%.200s", model)},
+		{n.Capability, fmt.Sprintf("%g", best.Capability)},
+		{n.State, digest},
+		{n.Time, strconv.FormatInt(now.Unix(), 10)},
+		{n.Launcher, "static"},
+	}
+}
+
+// formatReport must not begin with a blank line, which would hang the execd.
+func formatReport(host string, values []loadValue) string {
+	var report strings.Builder
+	report.WriteString("begin\n")
+	for _, v := range values {
+		fmt.Fprintf(&report, "%s:%s:%s\n", host, v.name, v.value)
+	}
+	return report.String() + "end\n"
+}

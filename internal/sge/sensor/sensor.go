@@ -1,0 +1,109 @@
+// Package sensor is Grid Engine's load sensor.
+package sensor
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/sge/tasks"
+	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/run"
+)
+
+// answerTimeout is half of what the execd waits for a report.
+const answerTimeout = 500 * time.Millisecond
+
+var errStarting = errors.New("the sensor has not finished its first probe")
+
+// sensor answers the execd from what its rounds found, and never waits for a round.
+type sensor struct {
+	execd   string
+	latest  atomic.Pointer[reading]
+	first   chan struct{} // closed after the first round
+	asked   chan struct{} // wakes the rounds
+	looking atomic.Bool
+	noting  sync.Mutex
+}
+
+// Run speaks the load sensor protocol until the execd says quit. It runs in the execd's
+// spool directory, where it also serves the tasks of parallel jobs.
+func Run(ctx context.Context, in io.Reader, out *os.File) error {
+	execd, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	if guard, err := guardOutput(out); err == nil {
+		defer guard.Close()
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	s := &sensor{execd: execd, first: make(chan struct{}), asked: make(chan struct{}, 1)}
+	go s.rounds(ctx)
+	go tasks.Serve(ctx, execd)
+
+	host := cmp.Or(os.Getenv("HOST"), install.Host())
+	requests := bufio.NewScanner(in)
+	for number := 0; requests.Scan() && strings.TrimSpace(requests.Text()) != "quit"; number++ {
+		report := formatReport(host, loadValues(s.look(), number, time.Now()))
+		if _, err := out.WriteString(report); err != nil {
+			return err
+		}
+		select {
+		case s.asked <- struct{}{}:
+		default:
+		}
+	}
+	return requests.Err()
+}
+
+// guardOutput keeps our standard output open for a moment after we die. An execd that meets
+// the end of that pipe while it waits for an answer spins for ever; one that merely hears
+// nothing gives up after a second, and starts a new sensor for its next report.
+func guardOutput(out *os.File) (io.Closer, error) {
+	watched, alive, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer watched.Close()
+	guard := exec.Command("/bin/sh", "-c", "(read -r never <&3; exec sleep 5) &") // the shell itself ends at once
+	guard.Env, guard.Stdout, guard.ExtraFiles = []string{"PATH=" + run.SystemPath}, out, []*os.File{watched}
+	return alive, guard.Run()
+}
+
+// look reads a few small files. Even those could hang, so it has a deadline,
+// and none starts behind a stuck one.
+func (s *sensor) look() snapshot {
+	select {
+	case <-s.first:
+	case <-time.After(answerTimeout):
+	}
+	r := cmp.Or(s.latest.Load(), &reading{resource: config.Default().Resource, problem: errStarting})
+	if problem := r.unusable(time.Now()); problem != nil {
+		return r.failed(problem)
+	}
+	if s.looking.CompareAndSwap(false, true) {
+		done := make(chan snapshot, 1)
+		go func() {
+			g := r.failed(errors.New("the sensor has failed; see syslog"))
+			defer func() { s.looking.Store(false); done <- g }()
+			defer tasks.Survive("a report")
+			g = r.current()
+		}()
+		select {
+		case g := <-done:
+			return g
+		case <-time.After(answerTimeout):
+		}
+	}
+	return r.failed(errors.New("state_dir or data_dir does not answer"))
+}

@@ -1,0 +1,87 @@
+package setup
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/sge/jobfile"
+	"github.com/gpulease/gpulease/internal/status"
+)
+
+// Cluster describes every GPU host and the waiting GPU jobs, in four calls to the qmaster.
+func Cluster(ctx context.Context, c client.Client, cfg config.Config) (status.Cluster, error) {
+	n := client.ComplexNames(cfg.Resource)
+	all, err := c.Complexes(ctx)
+	if err != nil {
+		return status.Cluster{}, err
+	}
+	if all.Find(n.State) == nil {
+		return status.Cluster{}, fmt.Errorf("there is no complex %s; run gpulease setup sge", n.State)
+	}
+	global, err := c.Show(ctx, "-sconf", "global")
+	if err != nil {
+		return status.Cluster{}, err
+	}
+	loads, err := readLoads(ctx, c, n)
+	if err != nil {
+		return status.Cluster{}, err
+	}
+	jobs, err := c.Jobs(ctx, "-s", "p")
+	return status.Cluster{
+		Hosts:   gpuHosts(loads, n, reportTime(global.Get("load_report_time")), time.Now()),
+		Waiting: waitingJobs(jobs, cfg, all.Find(n.Gpu)),
+	}, err
+}
+
+// gpuHosts leaves out the hosts that neither report GPUs nor have a capacity.
+func gpuHosts(loads map[string]client.Settings, n client.Names, every time.Duration, now time.Time) []status.Host {
+	hosts := []status.Host{}
+	for _, name := range slices.Sorted(maps.Keys(loads)) {
+		r := readReport(name, loads[name], n, every, now)
+		if len(r.GPUs) > 0 || r.Problem != "" && loads[name].Get(n.Gpu) != "" {
+			hosts = append(hosts, r.Host)
+		}
+	}
+	return hosts
+}
+
+func waitingJobs(jobs []client.Listed, cfg config.Config, resource client.ComplexEntry) []status.Waiter {
+	waiters := []status.Waiter{}
+	for _, job := range jobs {
+		b := client.Booking{Master: true, Slots: map[string]int{"": job.Slots}}
+		if len(job.Queues) == 1 {
+			queue, _, _ := strings.Cut(job.Queues[0], "@")
+			b.Slots = map[string]int{queue: job.Slots}
+		}
+		for _, r := range job.Requests {
+			b.Requests = append(b.Requests, jobfile.Request{Name: r.Name, Amount: typedAmount(r.Value), Consumable: int(resource.Consumption())})
+		}
+		request, err := b.Request(cfg, func() (client.Charge, error) { return resource.ByDefault(), nil })
+		if err != nil || request.Count == 0 {
+			continue
+		}
+		holder := status.Holder{Job: strings.TrimSuffix(job.ID+"."+job.Tasks, "."), JobName: job.Name, User: job.Owner}
+		holder.Since, _ = time.ParseInLocation("2006-01-02T15:04:05", job.Submitted, time.Local)
+		waiters = append(waiters, status.Waiter{Holder: holder, Count: request.Count})
+	}
+	return waiters
+}
+
+// typedAmount reads an amount as a user typed it: 2, 0.5, 0x2, or nothing but the name, which is 1.
+func typedAmount(typed string) float64 {
+	if n, err := strconv.ParseInt(typed, 0, 32); err == nil {
+		return float64(n)
+	}
+	if n, err := strconv.ParseFloat(typed, 64); err == nil && !math.IsNaN(n) {
+		return n
+	}
+	return 1
+}

@@ -1,0 +1,204 @@
+// Package tasks is the task server: the part of the sensor that serves parallel jobs.
+package tasks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/ledger"
+	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/sge/job"
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
+	"github.com/gpulease/gpulease/internal/sys/text"
+	"github.com/gpulease/gpulease/internal/sys/watch"
+)
+
+// No hook runs for the tasks of a parallel job (qrsh -inherit), nor on its other hosts.
+// So the sensor, which is root, leases each host's share when the job's directory appears,
+// and answers each task in the task's own directory, where the starter waits.
+const (
+	// answerFile is shell code: the task's variables, or why it must not start.
+	answerFile = "gpulease.env"
+	// workingFile tells the starter that a sensor has seen the task, and is worth a long wait.
+	workingFile = "gpulease.wait"
+	runFile     = "gpulease.run"
+
+	shortPause = 10 * time.Millisecond
+	longPause  = 2 * time.Second
+	// taskPatience is how long a task waits for a share that cannot be had. There is
+	// no way to requeue a job from here, so after that the task fails, with the reason.
+	taskPatience = 30 * time.Second
+)
+
+// Serve follows each job on this host for as long as its directory exists.
+func Serve(ctx context.Context, execd string) {
+	defer Survive("watching for parallel jobs")
+	dirs := watch.New()
+	defer dirs.Close()
+	active := filepath.Join(execd, client.ActiveJobs)
+	following := map[string]chan struct{}{}
+	for {
+		pause := time.Minute
+		if !dirs.Add(active) {
+			pause = time.Second
+		}
+		present := map[string]bool{}
+		for _, dir := range subdirectories(active) {
+			s, err := job.ParseSpool(dir)
+			if present[dir] = true; err == nil && following[dir] == nil {
+				following[dir] = make(chan struct{}, 1)
+				go (&follower{Spool: s}).follow(ctx, dirs, following[dir])
+			}
+		}
+		for dir, wake := range following {
+			if !present[dir] {
+				close(wake)
+				delete(following, dir)
+			} else if len(wake) == 0 {
+				wake <- struct{}{}
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-dirs.Changed:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func subdirectories(dir string) (found []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			found = append(found, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return found
+}
+
+// follow serves one job until wake is closed.
+func (s *follower) follow(ctx context.Context, dirs *watch.Dirs, wake <-chan struct{}) {
+	defer Survive("serving job " + s.Id())
+	for alive := true; alive; {
+		pause := s.serve(ctx)
+		if pause == 0 && s.role != serial && !dirs.Add(s.Dir) {
+			pause = time.Second
+		} else if pause == 0 && len(s.unanswered()) > 0 {
+			pause = shortPause // it came before the watch
+		}
+		var again <-chan time.Time
+		if pause > 0 {
+			again = time.After(pause)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case _, alive = <-wake:
+		case <-again:
+		}
+	}
+	if h, _, _ := job.OpenHook(s.Execd()); s.role == guest && h.Node != nil {
+		if err := h.Release(ctx, s.Id(), s.run); err != nil {
+			syslog.Warn(fmt.Sprintf("job %s: %v", s.Id(), err))
+		}
+	}
+}
+
+func (s *follower) unanswered() (tasks []string) {
+	for _, dir := range subdirectories(s.Dir) {
+		if _, err := os.Stat(filepath.Join(dir, answerFile)); errors.Is(err, fs.ErrNotExist) {
+			tasks = append(tasks, dir)
+		}
+	}
+	return tasks
+}
+
+// serve does what is due. It returns when to come again, or 0 to wait for a change.
+func (s *follower) serve(ctx context.Context) time.Duration {
+	tasks := s.unanswered()
+	if s.findRole(len(tasks) > 0); s.role == undecided {
+		return min(max(time.Since(s.found)/2, shortPause), longPause)
+	}
+	if len(tasks) == 0 && (s.role != guest || s.lease != nil || s.unmanaged) {
+		return 0
+	}
+	for _, task := range tasks {
+		_ = job.WriteTo(task, workingFile, "")
+	}
+	h, _, err := job.OpenHook(s.Execd())
+	if h.Node != nil {
+		err = s.findLease(ctx, h, err)
+	}
+	if err != nil && s.failing.IsZero() {
+		s.failing = time.Now()
+	}
+	if err != nil && (len(tasks) == 0 || time.Since(s.failing) < taskPatience) {
+		return longPause
+	}
+	pause := time.Duration(0)
+	for _, task := range tasks {
+		answer, ready := s.answer(ctx, h, task, err)
+		if !ready {
+			pause = min(max(age(task)/2, shortPause), longPause)
+		} else if job.WriteTo(task, answerFile, answer) != nil {
+			pause = longPause
+		}
+	}
+	return pause
+}
+
+// answer admits a task once its shepherd is there.
+func (s *follower) answer(ctx context.Context, h hook.Hook, task string, refusal error) (code string, ready bool) {
+	if refusal == nil && s.lease != nil {
+		data, _ := files.Read(filepath.Join(task, "pid"), 64)
+		pid, _ := strconv.Atoi(strings.TrimSpace(string(data)))
+		shepherd, err := proc.Stat(pid)
+		if err != nil || !job.IsShepherd(shepherd) {
+			return "", false
+		}
+		refusal = h.Admit(ctx, *s.lease, pid, job.Trail(task, shepherd.ID))
+	}
+	return formatAnswer(h, s.lease, s.line, refusal), true
+}
+
+func formatAnswer(h hook.Hook, l *ledger.Lease, line client.HookLine, refusal error) (code string) {
+	if refusal != nil {
+		return "refusal=" + text.Quote(text.Plain(refusal.Error())) + "\n"
+	}
+	if l != nil {
+		v := job.Variables(h.Tree, *l, line)
+		for _, variable := range v.Set {
+			code += "export " + text.Quote(variable) + "\n"
+		}
+		for _, name := range v.Remove {
+			code += "unset " + name + "\n"
+		}
+	}
+	return code
+}
+
+func age(path string) time.Duration {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	return time.Since(info.ModTime())
+}
+
+// survive, when deferred, keeps a bug in one part from ending the sensor.
+func Survive(what string) {
+	if cause := recover(); cause != nil {
+		syslog.Warn(fmt.Sprintf("the sensor failed in %s: %v", what, cause))
+	}
+}
