@@ -38,19 +38,9 @@ nvmlprobe:
 		$(GOBUILD) -o $(LIBEXEC)/ ./nvmlprobe; \
 	else echo "no C compiler: nvmlprobe is left out, and nvidia-smi will serve"; fi
 
-# gpulease prints the man pages and the completion. A cross build needs one that runs here.
-manual: static
-	@set -e; gpulease=$(BUILD)/bin/gpulease share=$(BUILD)/share; \
-	if [ $(GOARCH) != "$$($(GO) env GOHOSTARCH)" ]; then \
-		gpulease=$(BUILD)/host/gpulease; CGO_ENABLED=0 GOARCH= $(GOBUILD) -o $$gpulease ./gpulease; \
-	fi; \
-	for dir in man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d; do mkdir -p $$share/$$dir; done; \
-	for name in gpulease qwrap; do \
-		$$gpulease manual $$name >$$share/man/man1/$$name.1; \
-		$$gpulease completion bash $$name >$$share/bash-completion/completions/$$name; \
-		$$gpulease completion zsh $$name >$$share/zsh/site-functions/_$$name; \
-		$$gpulease completion fish $$name >$$share/fish/vendor_completions.d/$$name.fish; \
-	done
+manual:
+	@mkdir -p $(BUILD)
+	cp -R gpulease/share $(BUILD)/
 
 # Each file is renamed into place, so that an upgrade under running jobs never shows a hook half written.
 install: build

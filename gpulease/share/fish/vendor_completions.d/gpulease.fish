@@ -1,0 +1,53 @@
+# fish completion for gpulease
+
+# Succeeds if the words so far, without flags, match the pattern.
+function __gpulease_at --argument-names pattern
+    set -l words (commandline -opc | string match -v -- '-*')
+    set -e words[1]
+    string match -q -- $pattern "$words"
+end
+
+complete -c gpulease -s h -l help -d 'Print the help'
+complete -c gpulease -l version -d 'Print the version'
+
+complete -c gpulease -n '__gpulease_at ""' -f -a status -d 'Show the GPUs of this host or of the cluster'
+complete -c gpulease -n '__gpulease_at ""' -f -a env -d 'Print the GPU variables of a job'
+complete -c gpulease -n '__gpulease_at ""' -f -a usage -d 'Report GPU-hours and efficiency'
+complete -c gpulease -n '__gpulease_at ""' -f -a setup -d 'Set up a scheduler'
+complete -c gpulease -n '__gpulease_at ""' -f -a doctor -d 'Check this host and the cluster'
+complete -c gpulease -n '__gpulease_at ""' -f -a drain -d 'Take GPUs out of service'
+complete -c gpulease -n '__gpulease_at ""' -f -a resume -d 'Put GPUs back into service'
+complete -c gpulease -n '__gpulease_at ""' -f -a release -d 'Drop the lease of a job that has ended'
+complete -c gpulease -n '__gpulease_at ""' -f -a manual -d 'Print a man page'
+complete -c gpulease -n '__gpulease_at ""' -f -a completion -d 'Print a completion script'
+
+complete -c gpulease -n '__gpulease_at "status*"' -l cluster -d 'Show every host'
+complete -c gpulease -n '__gpulease_at "status*"' -l json -d 'Print JSON'
+complete -c gpulease -n '__gpulease_at "status*"' -s w -l watch -d 'Repeat until Ctrl-C'
+
+complete -c gpulease -n '__gpulease_at "env*"' -l shell -x -a 'auto sh csh' -d 'The syntax to print'
+complete -c gpulease -n '__gpulease_at "env*"' -l profile -d 'Print nothing outside a job'
+
+complete -c gpulease -n '__gpulease_at "usage*"' -l by -x -a 'job user host' -d 'What gets a row'
+complete -c gpulease -n '__gpulease_at "usage*"' -l since -x -d 'Only jobs that ended at or after this'
+complete -c gpulease -n '__gpulease_at "usage*"' -l until -x -d 'Only jobs that ended before this'
+complete -c gpulease -n '__gpulease_at "usage*"' -l user -x -a '(__fish_complete_users)' -d 'Only jobs of these users'
+complete -c gpulease -n '__gpulease_at "usage*"' -l csv -d 'Print CSV'
+complete -c gpulease -n '__gpulease_at "usage*"' -l json -d 'Print JSON'
+
+complete -c gpulease -n '__gpulease_at setup' -f -a 'sge pbs'
+complete -c gpulease -n '__gpulease_at "setup *"' -l undo -d 'Take gpulease out again'
+complete -c gpulease -n '__gpulease_at "setup *"' -l apply -d 'Make the changes'
+complete -c gpulease -n '__gpulease_at "setup sge*"' -l queue -x -d 'The queues that reach the GPU hosts'
+complete -c gpulease -n '__gpulease_at "setup sge*"' -l per -x -a 'job slot' -d 'What a request counts for'
+complete -c gpulease -n '__gpulease_at "setup sge*"' -l replace -d 'Replace the prolog and epilog'
+complete -c gpulease -n '__gpulease_at "setup pbs*"' -l classic -d 'Use prologue and epilogue scripts'
+complete -c gpulease -n '__gpulease_at "setup pbs*"' -l split-nodes -d 'Split each node into a CPU and a GPU vnode'
+complete -c gpulease -n '__gpulease_at "setup pbs*"' -l cores -x -d 'The cores of a node'
+complete -c gpulease -n '__gpulease_at "setup pbs*"' -l gpus -x -d 'The GPUs of a node'
+
+complete -c gpulease -n '__gpulease_at "drain*"' -l reason -x -d 'Why, for status to show'
+complete -c gpulease -n '__gpulease_at "release*"' -l force -d 'Also if the job still runs'
+
+complete -c gpulease -n '__gpulease_at completion' -f -a 'bash zsh fish'
+complete -c gpulease -n '__gpulease_at manual; or __gpulease_at "completion *"' -f -a 'gpulease qwrap'
