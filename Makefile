@@ -11,9 +11,10 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 
 export CGO_CFLAGS = -O2 -Wno-deprecated-declarations
 
-# exactsignals and -checklinkname let qwrap pass on ignored and blocked signals; see internal/wrap/signals_exact.go.
-GOBUILD = $(GO) build -trimpath -buildvcs=false -tags exactsignals \
-	-ldflags '-s -w -checklinkname=0 -X github.com/gpulease/gpulease/internal/sys/install.Version=$(VERSION)'
+GO_LINK = -s -w -X github.com/gpulease/gpulease/internal/sys/install.Version=$(VERSION)
+GOBUILD = $(GO) build -trimpath -buildvcs=false -ldflags '$(GO_LINK)'
+# Only qwrap reads the Go runtime's variables, to pass on ignored and blocked signals; see internal/wrap/signals_exact.go.
+GOBUILD_QWRAP = $(GO) build -trimpath -buildvcs=false -tags exactsignals -ldflags '$(GO_LINK) -checklinkname=0'
 LIBEXEC = $(BUILD)/libexec/gpulease
 SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' -- ':!*.go' ':!*.md' ':!Makefile')
 
@@ -22,7 +23,8 @@ SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' -- ':!*.
 build: static nvmlprobe manual
 
 static:
-	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(BUILD)/bin/ ./gpulease ./qwrap
+	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(BUILD)/bin/ ./gpulease
+	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD_QWRAP) -o $(BUILD)/bin/ ./qwrap
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(LIBEXEC)/ ./loadsensor ./prolog ./epilog
 	@[ "$$(head -c 2 $(LIBEXEC)/launch 2>/dev/null)" != '#!' ] || rm $(LIBEXEC)/launch # go does not overwrite an earlier release's script
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GO) build -trimpath -buildvcs=false -buildmode=exe -ldflags '-s -w -E main.entry' -o $(LIBEXEC)/ ./launch

@@ -10,7 +10,8 @@ import (
 )
 
 // The Go runtime replaces the signal dispositions and the mask before any of our code runs,
-// and only it remembers them. Reading its notes needs -ldflags=-checklinkname=0.
+// and keeps the originals in private variables. Reading those needs -ldflags=-checklinkname=0,
+// which only qwrap is built with. The linker does not compare types, so signals_test.go does.
 
 //go:linkname initialHandlers runtime.fwdSig
 var initialHandlers [65]uintptr
