@@ -93,7 +93,7 @@ func TestABrokenConfigurationStopsOnlyGPUJobs(t *testing.T) {
 	resume := c.FreezeSensor("node1") // or it would keep the next job from reaching the prolog
 	c.Configure("timeuot = \"5s\"")
 	waiting := c.Alice().Qsub("-l", "gpu=1", c.Work())
-	contains(t, c.Reason(waiting, "gpulease.toml:6"), "did you mean timeout")
+	contains(t, c.Reason(waiting, "gpulease.toml:6"), "probe.timeuot")
 	resume()
 
 	c.AwaitLoad("node1", "gpu=0")

@@ -73,24 +73,25 @@ func TestOrdinaryVariants(t *testing.T) {
 
 func TestErrorsNameTheLineAndTheFix(t *testing.T) {
 	for source, want := range map[string]string{
-		"\n[probe]\ntimeuot = '1s'":          `f:3: unknown key "probe.timeuot"; did you mean timeout, under [probe]?`,
-		"[probe]\nstate_dir = '/x'":          "f:2: unknown key \"probe.state_dir\"; did you mean state_dir, above the first [table]?",
-		"[confined]\nenabled = true":         "did you mean [confine]?",
+		"\n[probe]\ntimeuot = '1s'":          `f:3: unknown key "probe.timeuot"; check its spelling`,
+		"[probe]\nstate_dir = '/x'":          "f:2: unknown key \"probe.state_dir\"; check its spelling and its [table]",
+		"[confined]\nenabled = true":         `f:1: unknown key "confined"`,
 		"[probe]\ntimeout = 20":              `f:2: "20" is no time; write a positive number with a unit`,
 		"[probe]\nsource = 'cuda'":           `f:2: "cuda" is no source; write "auto"`,
 		"[probe]\nsource = 'simulate'":       `f:2: source is "simulate", but no file is named; add`,
 		"\nstate_dir = 'run'":                `f:2: "run" is no absolute path`,
 		"\nstate_dir = ''":                   "f:2: state_dir is empty",
 		"resource = 'a b'":                   `f:1: "a b" is no resource name`,
-		"[confine]\nenabled = 'yes'":         "f:2: wrong kind of value in `enabled = 'yes'`; set it once, to true or false",
-		"[confine]\nenabled = True":          "true or false, in lower case",
-		"[gpus]\nexclude = 'display'":        "to a list such as",
+		"[confine]\nenabled = 'yes'":         "f:2: wrong kind of value in `enabled = 'yes'`; write",
+		"[confine]\nenabled = True":          "true, false and numbers without quotes",
+		"[gpus]\nexclude = 'display'":        `a list as ["a", "b"]`,
 		"[gpus]\nexclude = ['first']":        `f:2: "first" names no GPU`,
 		"[job]\ncpu_nice = -5":               "from 0 to 19",
+		"resource =\u00a0'a'":                "`resource =<no-break space>'a'`",
 		"state_dir = /run/x":                 "straight double quotes",
 		"\n[hosts.'node[1']":                 "f:2: \"node[1\" is no glob",
 		"[hosts.other.probe]\ntimeout = 'x'": `f:2: "x" is no time`,
-		"resource = 'a'\nresource = 'b'":     "set it once",
+		"resource = 'a'\nresource = 'b'":     "f:2: key resource is already defined in `resource = 'b'`; set each key once",
 		"\xff\xfer\x00":                      "save the file as UTF-8",
 		"[probe]\ntimeout = { a = 1 }":       "f:2:",
 		"[probe.timeout]\nDuration = 5":      "f:2:",
@@ -101,6 +102,42 @@ func TestErrorsNameTheLineAndTheFix(t *testing.T) {
 			t.Errorf("%q: got %v, want %s", source, err, want)
 		}
 	}
+}
+
+// go-toml gives these errors no position, and the same text stands on an earlier line.
+func TestErrorsWithoutAPositionGetTheRightLine(t *testing.T) {
+	for source, want := range map[string]string{
+		"[job]\ncpu_nice = 5\n[probe]\ntimeout = 5\ninterval = '1s'":          `f:4: "5" is no time`,
+		"resource = 'run'\r\n\r\n  state_dir = 'run' # here\r\n[job]\r\n":     `f:3: "run" is no absolute path`,
+		"gpus.exclude = [\n0,\n]\nhosts.other = { data_dir = \"\\u0078\" }\n": `f:4: "x" is no absolute path`,
+		"hosts.other.state_dir = ''\n[hosts.'h*']\nSTATE_DIR = ''":            "f:3: state_dir is empty",
+		"data_dir = '/simulate'\nprobe.source = 'Simulate'\njob.uuids = true": `f:2: source is "simulate"`,
+		"[hosts.aXb]\n[hosts]\n'a.b'.job.uuids = true":                        `f:3: "a.b" is no glob`,
+	} {
+		if _, err := Parse([]byte(source), "f", "host"); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", source, err, want)
+		}
+	}
+}
+
+func TestEverySettingOfAStringTypeIsChecked(t *testing.T) {
+	var check func(table string, kind reflect.Type)
+	check = func(table string, kind reflect.Type) {
+		for field := range kind.Fields() {
+			key := table + field.Tag.Get("toml")
+			if field.Type.Kind() == reflect.Struct {
+				check(key+".", field.Type)
+			}
+			if field.Type.Kind() != reflect.String {
+				continue
+			}
+			if _, err := Parse([]byte("\n"+key+" = '?'"), "f", "host"); err == nil || !strings.HasPrefix(err.Error(), `f:2: "?" is no`) {
+				t.Errorf("%s: got %v", key, err)
+			}
+		}
+	}
+	check("", reflect.TypeFor[Config]())
+	check("hosts.other.", reflect.TypeFor[Config]())
 }
 
 func TestAMissingFileIsFineAndAHugeOneIsNot(t *testing.T) {
@@ -130,8 +167,16 @@ func TestTheReferenceIsTrue(t *testing.T) {
 			documented++
 		}
 	}
-	if got, want := fmt.Sprint(mustParse(t, defaults, "h")), fmt.Sprint(Default()); got != want || documented != len(Keys()) {
-		t.Errorf("%d of %d keys are documented, as\n%s\nwant\n%s", documented, len(Keys()), got, want)
+	keys := 0
+	for field := range reflect.TypeFor[Config]().Fields() {
+		if field.Type.Kind() == reflect.Struct {
+			keys += field.Type.NumField()
+		} else {
+			keys++
+		}
+	}
+	if got, want := fmt.Sprint(mustParse(t, defaults, "h")), fmt.Sprint(Default()); got != want || documented != keys {
+		t.Errorf("%d of %d keys are documented, as\n%s\nwant\n%s", documented, keys, got, want)
 	}
 }
 

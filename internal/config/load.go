@@ -3,19 +3,16 @@ package config
 import (
 	"bytes"
 	"cmp"
-	"encoding"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"path"
-	"reflect"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
 
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -53,109 +50,132 @@ func Parse(data []byte, file, host string) (Config, error) {
 	if bytes.IndexByte(data, 0) >= 0 {
 		return Config{}, fmt.Errorf("%s:1: this is not UTF-8 text; save the file as UTF-8", file)
 	}
-	doc := document{Config: Default()}
-	if err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&doc); err != nil {
-		return Config{}, explain(err, data, file)
+	cfg, err := decode(data, host)
+	if err != nil {
+		line, message := explain(err, data, host)
+		return Config{}, fmt.Errorf("%s:%d: %s", file, line, text.Plain(text.Cut(message, 400)))
 	}
-	for _, table := range append(slices.Collect(maps.Values(doc.Hosts)), &doc.Config) {
-		if err := checkWords(reflect.ValueOf(table).Elem()); err != nil {
-			return Config{}, explain(err, data, file)
-		}
-	}
-	cfg := doc.Config
-
-	// A second pass decodes every matching table onto the same value, so they apply in file order.
-	matching := map[string]*Config{}
-	for glob := range doc.Hosts {
-		ok, err := path.Match(strings.ToLower(glob), host)
-		if err != nil || strings.Contains(glob, ".") {
-			return Config{}, fmt.Errorf(`%s:%d: %q is no glob of short host names; write one such as "node0[1-4]" or "gpu*"`,
-				file, lineWith(data, `hosts.*`+regexp.QuoteMeta(glob)), glob)
-		}
-		if ok {
-			matching[glob] = &cfg
-		}
-	}
-	if len(matching) > 0 {
-		if err := toml.Unmarshal(data, &document{Hosts: matching}); err != nil {
-			return Config{}, explain(err, data, file)
-		}
-		_ = checkWords(reflect.ValueOf(&cfg).Elem()) // they are valid; this gives them their plain form
-	}
-
-	for key, value := range map[string]string{
-		"resource": string(cfg.Resource), "source": string(cfg.Probe.Source), "state_dir": string(cfg.StateDir), "data_dir": string(cfg.DataDir),
-	} {
-		if value == "" {
-			return Config{}, fmt.Errorf("%s:%d: %s is empty; give it a value, or remove the line", file, lineWith(data, key+`\s*=\s*["']["']`), key)
-		}
-	}
-	if cfg.Probe.Source == Simulate && cfg.Probe.Simulate == "" {
-		return Config{}, fmt.Errorf(`%s:%d: source is "simulate", but no file is named; add simulate = "/path/{host}.json" under [probe]`,
-			file, lineWith(data, "simulate"))
-	}
-	for _, p := range []*Path{
-		&cfg.StateDir, &cfg.DataDir, &cfg.Probe.NVML, &cfg.Probe.NvidiaSMI, &cfg.Probe.Simulate, &cfg.Probe.Sysfs,
-		&cfg.GPUs.LegacyLocks, &cfg.Health.Check, &cfg.Metrics.Textfile,
-	} {
+	for _, p := range cfg.paths() {
 		*p = Path(strings.ReplaceAll(string(*p), "{host}", host))
 	}
 	return cfg, nil
 }
 
-// checkWords passes the values of string types through their UnmarshalText,
-// which the decoder calls for other types only.
-func checkWords(v reflect.Value) error {
-	if word, ok := reflect.TypeAssert[encoding.TextUnmarshaler](v.Addr()); ok && v.Kind() == reflect.String && v.String() != "" {
-		return word.UnmarshalText([]byte(v.String()))
+func decode(data []byte, host string) (Config, error) {
+	doc := document{Config: Default()}
+	if err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&doc); err != nil {
+		return Config{}, err
 	}
-	if v.Kind() == reflect.Struct {
-		for _, field := range v.Fields() {
-			if err := checkWords(field); err != nil {
-				return err
-			}
+	cfg := doc.Config
+	if err := cfg.normalize(); err != nil {
+		return Config{}, err
+	}
+	matching := map[string]*Config{}
+	for _, glob := range slices.Sorted(maps.Keys(doc.Hosts)) {
+		matches, err := path.Match(strings.ToLower(glob), host)
+		if err != nil || strings.Contains(glob, ".") {
+			return Config{}, fmt.Errorf(`%q is no glob of short host names; write one such as "node0[1-4]" or "gpu*"`, glob)
 		}
+		if err := doc.Hosts[glob].normalize(); err != nil {
+			return Config{}, err
+		}
+		if matches {
+			matching[glob] = &cfg
+		}
+	}
+	// A second pass decodes every matching table onto the same value, so they apply in file order.
+	if len(matching) > 0 {
+		if err := errors.Join(toml.Unmarshal(data, &document{Hosts: matching}), cfg.normalize()); err != nil {
+			return Config{}, err
+		}
+	}
+	return cfg, cfg.checkRequired()
+}
+
+func (c *Config) paths() []*Path {
+	return []*Path{
+		&c.StateDir, &c.DataDir, &c.Probe.NVML, &c.Probe.NvidiaSMI, &c.Probe.Simulate, &c.Probe.Sysfs,
+		&c.GPUs.LegacyLocks, &c.Health.Check, &c.Metrics.Textfile,
+	}
+}
+
+// normalize checks the values of string types, for which go-toml does not call UnmarshalText.
+func (c *Config) normalize() (err error) {
+	if c.Resource != "" {
+		err = c.Resource.UnmarshalText([]byte(c.Resource))
+	}
+	if c.Probe.Source != "" {
+		err = cmp.Or(err, c.Probe.Source.UnmarshalText([]byte(c.Probe.Source)))
+	}
+	for _, p := range c.paths() {
+		err = cmp.Or(err, p.UnmarshalText([]byte(*p)))
+	}
+	return err
+}
+
+func (c *Config) checkRequired() error {
+	const empty = "%s is empty; give it a value, or remove the line"
+	switch {
+	case c.Resource == "":
+		return fmt.Errorf(empty, "resource")
+	case c.StateDir == "":
+		return fmt.Errorf(empty, "state_dir")
+	case c.DataDir == "":
+		return fmt.Errorf(empty, "data_dir")
+	case c.Probe.Source == "":
+		return fmt.Errorf(empty, "source")
+	case c.Probe.Source == Simulate && c.Probe.Simulate == "":
+		return errors.New(`source is "simulate", but no file is named; add simulate = "/path/{host}.json" under [probe]`)
 	}
 	return nil
 }
 
-// lineWith finds the first line, other than a comment, that matches a pattern in any letter case.
-func lineWith(data []byte, pattern string) int {
-	match, err := regexp.Compile("(?i)" + pattern)
-	for i, line := range strings.Split(string(data), "\n") {
-		if err == nil && !strings.HasPrefix(strings.TrimSpace(line), "#") && match.MatchString(line) {
-			return i + 1
+// explain returns the line of an error from decode, and its cause and fix.
+func explain(err error, data []byte, host string) (line int, message string) {
+	const valueSyntax = `write "text" in straight double quotes, true, false and numbers without quotes, and a list as ["a", "b"]`
+	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ = strict.Errors[0].Position()
+		key := strings.Join(strict.Errors[0].Key(), ".")
+		return line, fmt.Sprintf("unknown key %q; check its spelling and its [table] in docs/configuration.md, or remove it", key)
+	}
+	syntaxErr := toml.Unmarshal(data, &struct{}{}) // with no field to fill, only the syntax can be wrong
+	located, ok := errors.AsType[*toml.DecodeError](cmp.Or(syntaxErr, err))
+	if !ok {
+		return findLine(err, data, host), err.Error()
+	}
+	line, _ = located.Position()
+	message = strings.TrimPrefix(located.Error(), "toml: ")
+	source := text.Cut(string(bytes.TrimSpace(bytes.SplitN(data, []byte("\n"), line+1)[line-1])), 80)
+	source = strings.ReplaceAll(source, "\u00a0", "<no-break space>") // text from a web page has these, and they look like spaces
+	switch {
+	case syntaxErr != nil:
+		message = fmt.Sprintf("%s in `%s`; set each key once, below its [table], and %s", message, source, valueSyntax)
+	case strings.Contains(message, "cannot "): // go-toml has no type for this error, and its words name Go types
+		message = fmt.Sprintf("wrong kind of value in `%s`; %s", source, valueSyntax)
+	}
+	return line, message
+}
+
+// findLine locates an error that has no position. It decodes each setting alone,
+// below its table's header, until one gives the same error.
+func findLine(err error, data []byte, host string) int {
+	var header []byte
+	var parser unstable.Parser
+	parser.Reset(data)
+	for parser.NextExpression() {
+		node := parser.Expression()
+		key := node.Key()
+		key.Next()
+		start := bytes.LastIndexByte(data[:key.Node().Raw.Offset], '\n') + 1
+		var setting []byte
+		if node.Kind == unstable.KeyValue {
+			setting = parser.Raw(node.Raw)
+		} else {
+			header, _, _ = bytes.Cut(data[start:], []byte("\n"))
+		}
+		if _, alone := decode(fmt.Appendf(nil, "%s\n%s", header, setting), host); alone != nil && alone.Error() == err.Error() {
+			return bytes.Count(data[:start], []byte("\n")) + 1
 		}
 	}
 	return 1
-}
-
-// explain turns the decoder's error into "file:line: cause; fix".
-func explain(err error, data []byte, file string) error {
-	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		unknown := strict.Errors[0]
-		line, _ := unknown.Position()
-		return fmt.Errorf("%s:%d: unknown key %q; %s", file, line, strings.Join(unknown.Key(), "."), suggest(unknown.Key()))
-	}
-	bad, ok := errors.AsType[*toml.DecodeError](err)
-	if quoted, notQuoted := strconv.QuotedPrefix(err.Error()); !ok && notQuoted == nil { // ours begin with the value
-		value, _ := strconv.Unquote(quoted)
-		return fmt.Errorf("%s:%d: %s", file, lineWith(data, `=\s*["']?`+regexp.QuoteMeta(value)+`["']?\s*([,}#]|$)`), text.Cut(err.Error(), 400))
-	}
-	if !ok {
-		return fmt.Errorf("%s: %w", file, err)
-	}
-	line, _ := bad.Position()
-	cause := strings.TrimPrefix(bad.Error(), "toml: ")
-	if !strings.Contains(cause, "; ") { // ours already name their fix
-		lines := strings.Split(string(data), "\n")
-		source := strings.TrimSpace(lines[min(max(line, 1), len(lines))-1])
-		name, _, _ := strings.Cut(source, "=")
-		fix := cmp.Or(expectation(strings.TrimSpace(name)), `write each setting once, as key = "value" with straight quotes, below its [table]`)
-		if strings.HasPrefix(cause, "cannot ") {
-			cause = "wrong kind of value"
-		}
-		cause = fmt.Sprintf("%s in `%s`; %s", cause, text.Cut(source, 80), fix)
-	}
-	return fmt.Errorf("%s:%d: %s", file, line, text.Plain(text.Cut(cause, 400)))
 }

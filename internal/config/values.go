@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Each value checks itself as it is decoded, so that its error carries a line number.
+// Each value checks itself in UnmarshalText. A new setting of a string type must be added to Config.normalize.
 
 // Name is the name of a scheduler resource.
 type Name string
