@@ -134,7 +134,8 @@ COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); "_${COMP_WORDS[0]}"; printf '%s\n' "${COM
 	// zsh completes only at a terminal. Its compadd is wrapped to write the matches down.
 	zshDriver = `zmodload zsh/zpty; zpty shell zsh -f -i
 print -r -- 'fpath=('${1:h}' $fpath); autoload compinit; compinit -u -C -d '${1:h}'/dump
-compadd() { local -a m; if (($@[(I)-[OAD]])); then builtin compadd "$@"; return; fi; builtin compadd -O m "$@"; print -rl -- $m >>~/matches; builtin compadd "$@" }
+compadd() { local -a m; if (($@[(I)-[OAD]])); then builtin compadd "$@"; return; fi
+builtin compadd -O m "$@"; print -rl -- $m >>~/matches; builtin compadd "$@" }
 finish() { exit }; zle -N finish; bindkey "^X" finish' >~/setup
 zpty -w shell 'source ~/setup; print READY$((1+1))'; zpty -r shell seen '*READY2*'
 zpty -n -w shell "$2"$'\t\C-x'; while zpty -r shell seen; do :; done; touch ~/matches; cat ~/matches`
