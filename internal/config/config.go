@@ -53,7 +53,7 @@ type Job struct {
 	KillLeftovers bool `toml:"kill_leftovers"`
 }
 
-// Health configures the site's test and the memory of faults.
+// Health configures the site's health check, and which Xids withhold a GPU for how long.
 type Health struct {
 	Check   Path     `toml:"check"`
 	Timeout Duration `toml:"timeout"`
@@ -114,5 +114,8 @@ func desktopPrograms() (globs []Glob) {
 
 // hardwareXids are the codes for which NVIDIA's Xid catalogue calls for a reset, a reboot or a repair.
 func hardwareXids() []uint16 {
-	return []uint16{46, 48, 54, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 142, 143, 144, 145, 146, 147, 148, 149, 150, 151, 155, 156, 158}
+	return []uint16{
+		46, 48, 54, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140,
+		142, 143, 144, 145, 146, 147, 148, 149, 150, 151, 155, 156, 158,
+	}
 }

@@ -50,7 +50,8 @@ func TestOverridesApplyInFileOrder(t *testing.T) {
 		"gpu02": "/run/gpu02 2m0s true [{gpu-ab}] 1024",
 	} {
 		c := mustParse(t, sample, host)
-		if got := fmt.Sprintf("%s %v %v %v %d", c.StateDir, c.Probe.Timeout, c.Confine.Enabled, c.GPUs.Exclude, c.GPUs.BusyMemory.MiB()); got != want {
+		got := fmt.Sprintf("%s %v %v %v %d", c.StateDir, c.Probe.Timeout, c.Confine.Enabled, c.GPUs.Exclude, c.GPUs.BusyMemory.MiB())
+		if got != want {
 			t.Errorf("%s: got %s, want %s", host, got, want)
 		}
 	}

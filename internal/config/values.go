@@ -17,9 +17,10 @@ type Name string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (n *Name) UnmarshalText(text []byte) error {
-	// Every hook passes here, and compiling a pattern would take longer than reading the file.
+	// No regular expression: every hook runs this, and compiling one takes longer than reading the file.
 	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-	if len(text) == 0 || len(text) > 40 || !strings.Contains(letters, string(text[:1])) || strings.Trim(string(text), letters+"0123456789_-") != "" {
+	if len(text) == 0 || len(text) > 40 || !strings.Contains(letters, string(text[:1])) ||
+		strings.Trim(string(text), letters+"0123456789_-") != "" {
 		return fmt.Errorf(`%q is no resource name; write up to 40 letters, digits, "_" or "-", such as "gpu"`, text)
 	}
 	*n = Name(text)
@@ -55,7 +56,8 @@ const (
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (s *Source) UnmarshalText(text []byte) error {
-	switch source := Source(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(string(text))), "_", "-")); source {
+	source := Source(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(string(text))), "_", "-"))
+	switch source {
 	case Auto, NVML, NvidiaSMI, Simulate:
 		*s = source
 		return nil
@@ -97,7 +99,8 @@ func (s *Size) UnmarshalText(text []byte) error {
 	m := regexp.MustCompile(`^\s*(\d+\.?\d*)\s*([kmgt])(?:i?b|i)?\s*$`).FindStringSubmatch(strings.ToLower(string(text)))
 	if m != nil {
 		n, _ := strconv.ParseFloat(m[1], 64)
-		if n *= float64(int64(1) << (10 * (1 + strings.Index("kmgt", m[2])))); n < 1<<60 {
+		n *= float64(int64(1) << (10 * (1 + strings.Index("kmgt", m[2]))))
+		if n < 1<<60 {
 			s.Bytes = int64(n)
 			return nil
 		}

@@ -45,7 +45,7 @@ func load(code []instruction) (int, error) {
 	}{unix.BPF_PROG_TYPE_CGROUP_DEVICE, uint32(len(code)), address(&pins, code), address(&pins, []byte{0})}
 	fd, err := bpf(unix.BPF_PROG_LOAD, &attr)
 
-	// Before Linux 5.11, all of root's programs count against RLIMIT_MEMLOCK, here the submitter's.
+	// Before Linux 5.11, all of root's programs count against RLIMIT_MEMLOCK, which a hook inherits from the job.
 	var limit unix.Rlimit
 	if !errors.Is(err, unix.EPERM) || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
 		return fd, err
@@ -57,8 +57,8 @@ func load(code []instruction) (int, error) {
 	return bpf(unix.BPF_PROG_LOAD, &attr)
 }
 
-// link attaches or detaches a device program.
-func link(command uintptr, group *os.File, program int, flags uint32) error {
+// attachOrDetach attaches or detaches a device program.
+func attachOrDetach(command uintptr, group *os.File, program int, flags uint32) error {
 	attr := struct{ group, program, kind, flags uint32 }{uint32(group.Fd()), uint32(program), unix.BPF_CGROUP_DEVICE, flags}
 	_, err := bpf(command, &attr)
 	return err
@@ -70,7 +70,7 @@ func detach(group *os.File, id uint32) error {
 		return err
 	}
 	defer unix.Close(program)
-	return link(unix.BPF_PROG_DETACH, group, program, 0)
+	return attachOrDetach(unix.BPF_PROG_DETACH, group, program, 0)
 }
 
 // programs lists the ids of a cgroup's device programs.

@@ -28,7 +28,7 @@ const (
 	modesetMinor = 254
 	controlMinor = 255
 
-	// maxRounds bounds the chase of processes that fork while they are moved.
+	// maxRounds limits the passes over processes that fork while they are moved.
 	maxRounds = 100
 )
 
@@ -87,14 +87,14 @@ func (g Group) enter(pid int, minors []int) error {
 	if err := restrict(g.Path, minors); err != nil {
 		return err
 	}
-	return g.gather(root)
+	return g.moveTree(root)
 }
 
-// gather moves a process tree in, parents first, until a whole pass finds nobody outside.
-func (g Group) gather(root proc.Process) error {
+// moveTree moves a process tree in, parents first, until a whole pass finds no process outside.
+func (g Group) moveTree(root proc.Process) error {
 	moved := map[proc.ID]bool{}
 	for range maxRounds {
-		tree := family(root)
+		tree := processTree(root)
 		inside, err := g.members()
 		if err != nil {
 			return err
@@ -120,8 +120,8 @@ func (g Group) gather(root proc.Process) error {
 	return fmt.Errorf("new descendants kept appearing outside %s", g.Path)
 }
 
-// family lists a process and its descendants, parents first.
-func family(root proc.Process) []proc.Process {
+// processTree lists a process and its descendants, parents first.
+func processTree(root proc.Process) []proc.Process {
 	children := map[int][]proc.Process{}
 	for _, p := range proc.All() {
 		children[p.Parent] = append(children[p.Parent], p)
@@ -162,7 +162,7 @@ func (g Group) Remove() error {
 		if errors.Is(err, unix.EBUSY) {
 			err = ErrBusy
 		}
-		if err != nil && !gone(err) {
+		if err != nil && !isRemoved(err) {
 			return fmt.Errorf("remove cgroup %s: %w", dir, err)
 		}
 	}
@@ -186,7 +186,7 @@ func (g Group) subtree() (dirs []string, err error) {
 		if err == nil && entry.IsDir() {
 			dirs = append(dirs, path)
 		}
-		if gone(err) {
+		if isRemoved(err) {
 			return nil
 		}
 		return err
@@ -203,7 +203,7 @@ func (g Group) members() (map[int]bool, error) {
 	pids := map[int]bool{}
 	for _, dir := range dirs {
 		data, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
-		if err != nil && !gone(err) {
+		if err != nil && !isRemoved(err) {
 			return nil, err
 		}
 		for field := range strings.FieldsSeq(string(data)) {
@@ -216,8 +216,8 @@ func (g Group) members() (map[int]bool, error) {
 	return pids, nil
 }
 
-// gone reports whether the error comes from a cgroup that was removed, before or after it was opened.
-func gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) }
+// isRemoved reports whether the error comes from a cgroup that was removed, before or after it was opened.
+func isRemoved(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) }
 
 // move puts all threads of a process into a cgroup. A process that has ended is no error.
 func move(pid int, dir string) error {

@@ -91,7 +91,7 @@ func (h host) attach(flags uint32, minors ...int) {
 	parent, err := os.Open(h.parent)
 	h.must(err)
 	defer parent.Close()
-	h.must(link(unix.BPF_PROG_ATTACH, parent, program, flags))
+	h.must(attachOrDetach(unix.BPF_PROG_ATTACH, parent, program, flags))
 }
 
 // shell is a process in the host's parent cgroup that runs commands.

@@ -32,7 +32,8 @@ func Plan(pid int, name string) (Group, error) {
 	if err != nil {
 		return Group{}, fmt.Errorf("find the cgroup of process %d: %w", pid, err)
 	}
-	if base := directoryName(name); filepath.Base(dir) != base {
+	base := directoryName(name)
+	if filepath.Base(dir) != base {
 		dir = filepath.Join(dir, base)
 	}
 	return Group{Path: dir}, nil
@@ -57,7 +58,7 @@ func directoryName(name string) string {
 	return string(safe)
 }
 
-// mount shows the part of a hierarchy below root at point.
+// mount is one line of mountinfo: the hierarchy's directory root is mounted at point.
 type mount struct{ root, point string }
 
 // locate finds the directory of the cgroup that governs a process's devices,

@@ -21,7 +21,7 @@ func restrictV1(dir string, minors []int) error {
 	if err != nil {
 		return err
 	}
-	allow, deny := narrow(string(inherited))
+	allow, deny := splitWildcards(string(inherited))
 	var forbidden []int
 	for minor := range modesetMinor {
 		if slices.Contains(minors, minor) {
@@ -31,7 +31,7 @@ func restrictV1(dir string, minors []int) error {
 		}
 	}
 	for _, rule := range allow {
-		// EPERM means that the parent denies the device, which is to hold.
+		// EPERM means that the parent denies the device, and that must stay so.
 		if err := write(dir, "devices.allow", rule); err != nil && !errors.Is(err, unix.EPERM) {
 			return err
 		}
@@ -46,17 +46,17 @@ func gpuRule(minor int, access string) string {
 	return fmt.Sprintf("c %d:%d %s", nvidiaMajor, minor, access)
 }
 
-// narrow replaces each wildcard of a devices.list that covers GPUs by rules for all else that
-// it covers. Under a parent that lists what is allowed, as container runtimes and systemd's
-// DeviceAllow do, the kernel takes a denial of 195:1 and yet lets "c 195:* rw" stand.
-func narrow(list string) (allow, deny []string) {
+// splitWildcards replaces each wildcard of a devices.list that covers GPUs by rules for the other
+// devices that it covers. Under a parent with an allow list, as container runtimes and systemd's
+// DeviceAllow make, the kernel accepts a denial of 195:1, but "c 195:* rw" still allows the device.
+func splitWildcards(list string) (allow, deny []string) {
 	for line := range strings.SplitSeq(list, "\n") {
 		fields := strings.Fields(line)
 		if len(fields) != 3 || fields[0] != "c" {
 			continue
 		}
 		major, minor, _ := strings.Cut(fields[1], ":")
-		access := strings.ReplaceAll(fields[2], "m", "") // making a node opens nothing
+		access := strings.ReplaceAll(fields[2], "m", "") // mknod gives no access to the device
 		wide := major == "*" || major == strconv.Itoa(nvidiaMajor) && minor == "*"
 		if !wide || access == "" {
 			continue

@@ -33,7 +33,7 @@ func restrictV2(dir string, minors []int) error {
 	if err != nil {
 		return err
 	}
-	if err := link(unix.BPF_PROG_ATTACH, group, program, unix.BPF_F_ALLOW_MULTI); err != nil {
+	if err := attachOrDetach(unix.BPF_PROG_ATTACH, group, program, unix.BPF_F_ALLOW_MULTI); err != nil {
 		if errors.Is(err, unix.EPERM) {
 			err = fmt.Errorf("%w; a cgroup above may have a filter that admits no other", err)
 		}
@@ -49,7 +49,7 @@ func restrictV2(dir string, minors []int) error {
 }
 
 // verifyV2 checks that the group runs its own program beside all that its parent runs.
-// A program attached with BPF_F_ALLOW_OVERRIDE yields to any below it.
+// A program attached with BPF_F_ALLOW_OVERRIDE is switched off by any program below it.
 func verifyV2(group, parent *os.File) error {
 	inherited, errInherited := programs(parent, unix.BPF_F_QUERY_EFFECTIVE)
 	effective, errEffective := programs(group, unix.BPF_F_QUERY_EFFECTIVE)
@@ -58,7 +58,8 @@ func verifyV2(group, parent *os.File) error {
 	}
 	for _, id := range inherited {
 		if !slices.Contains(effective, id) {
-			return fmt.Errorf("a device filter in %s would switch off the one that governs its parent; use only one of the two", group.Name())
+			return fmt.Errorf("a device filter in %s would switch off the one that governs its parent; use only one of the two",
+				group.Name())
 		}
 	}
 	if len(effective) <= len(inherited) {
@@ -102,7 +103,8 @@ func filter(minors []int) []instruction {
 	}
 	code = append(code, instruction{set, result, 0, 0})
 	for i := range code {
-		if class := code[i].code & 7; class == unix.BPF_JMP {
+		class := code[i].code & 7
+		if class == unix.BPF_JMP {
 			code[i].offset = int16(len(code) - i - 1)
 		}
 	}

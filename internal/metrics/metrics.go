@@ -29,7 +29,7 @@ func (g *gauge) add(value float64, labels []label, more ...label) {
 	var pairs []string
 	for _, l := range slices.Concat(labels, more) {
 		if l.value != "" {
-			// Plain also mends bad UTF-8, for which node_exporter would drop the whole file.
+			// Plain also fixes bad UTF-8, for which node_exporter would drop the whole file.
 			value := text.Plain(text.Cut(l.value, labelLimit))
 			pairs = append(pairs, l.name+`="`+strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value)+`"`)
 		}
@@ -67,18 +67,18 @@ func Render(r status.Report) []byte {
 	counts := map[gpu.State]float64{}
 	for _, g := range r.GPUs {
 		device := []label{{"gpu", g.Label}, {"uuid", g.UUID}}
-		held := slices.Concat(device, holder(g.Holder))
+		held := slices.Concat(device, holderLabels(g.Holder))
 		counts[g.State]++
 		info.add(1, device, label{"model", g.Name})
 		for _, s := range states {
-			state.add(truth(g.State == s), device, label{"state", string(s)})
+			state.add(boolValue(g.State == s), device, label{"state", string(s)})
 		}
-		fault.add(truth(g.Fault), device)
+		fault.add(boolValue(g.Fault), device)
 		if g.Fault {
 			why.add(1, device, label{"reason", g.Reason})
 		}
-		excluded.add(truth(g.Excluded), device)
-		leftover.add(truth(g.Ended), held)
+		excluded.add(boolValue(g.Excluded), device)
+		leftover.add(boolValue(g.Ended), held)
 		if g.MemoryTotalMiB != nil {
 			size.add(float64(*g.MemoryTotalMiB)*(1<<20), device)
 		}
@@ -109,8 +109,8 @@ func Render(r status.Report) []byte {
 	return out.Bytes()
 }
 
-// holder avoids the label "job", which Prometheus keeps for the scrape's target.
-func holder(h status.Holder) []label {
+// holderLabels avoids the label "job", which Prometheus keeps for the scrape's target.
+func holderLabels(h status.Holder) []label {
 	name := h.JobName
 	if h.PID != 0 && name != "" { // a command's arguments may hold secrets, and metrics leave the host
 		program, _, _ := strings.Cut(name, " ")
@@ -119,7 +119,7 @@ func holder(h status.Holder) []label {
 	return []label{{"job_id", h.Job}, {"job_name", name}, {"user", h.User}}
 }
 
-func truth(b bool) float64 {
+func boolValue(b bool) float64 {
 	if b {
 		return 1
 	}

@@ -24,7 +24,7 @@ func Choose(candidates []gpu.Candidate, r Request) ([]gpu.Device, error) {
 	var free []*gpu.Device
 	for i := range candidates {
 		c := &candidates[i]
-		if r.objection(*c) == "" {
+		if r.whyRefused(*c) == "" {
 			usable = append(usable, ranked{&c.Device, r.rank(*c)})
 		}
 		if c.State == gpu.Free {
@@ -35,20 +35,20 @@ func Choose(candidates []gpu.Candidate, r Request) ([]gpu.Device, error) {
 		return nil, r.refuse(candidates, len(usable))
 	}
 
-	// Whatever outranks the last device needed is taken. Links decide among that device's equals.
+	// Take every device that ranks above the last one needed. Among those that tie with it, links decide.
 	slices.SortStableFunc(usable, func(a, b ranked) int { return slices.Compare(a.rank[:], b.rank[:]) })
 	last := usable[r.Count-1].rank
-	var taken, equals []*gpu.Device
+	var taken, tied []*gpu.Device
 	for _, u := range usable {
 		switch slices.Compare(u.rank[:], last[:]) {
 		case -1:
 			taken = append(taken, u.device)
 		case 0:
-			equals = append(equals, u.device)
+			tied = append(tied, u.device)
 		}
 	}
-	for _, i := range newSearch(equals, taken, free, r.Policy).best(r.Count - len(taken)) {
-		taken = append(taken, equals[i])
+	for _, i := range newSearch(tied, taken, free, r.Policy).best(r.Count - len(taken)) {
+		taken = append(taken, tied[i])
 	}
 
 	chosen := make([]gpu.Device, len(taken))
@@ -60,10 +60,10 @@ func Choose(candidates []gpu.Candidate, r Request) ([]gpu.Device, error) {
 }
 
 func byIndex(a, b gpu.Device) int {
-	return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(known(a.Slice), known(b.Slice)))
+	return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(orInfinity(a.Slice), orInfinity(b.Slice)))
 }
 
-// rank is what counts for more than links, the weightiest first. Lower is better.
+// rank holds the criteria that matter more than links, the most important first. Lower is better.
 type rank [7]float64
 
 func (r Request) rank(c gpu.Candidate) rank {
@@ -71,7 +71,7 @@ func (r Request) rank(c gpu.Candidate) rank {
 	preferred := free && slices.Contains(r.Prefer, c.Index)
 	rank := rank{penalty(!free), penalty(!preferred), penalty(c.DrivesDisplay()), r.Policy.load(c)}
 	if !free {
-		rank[4], rank[5], rank[6] = users(c), known(c.Utilization), known(c.MemoryUsedMiB)
+		rank[4], rank[5], rank[6] = processCount(c), orInfinity(c.Utilization), orInfinity(c.MemoryUsedMiB)
 	}
 	return rank
 }
@@ -82,7 +82,7 @@ func (p Policy) load(c gpu.Candidate) float64 {
 		return 0
 	}
 	if p == FewestProcesses {
-		return users(c)
+		return processCount(c)
 	}
 	if c.MemoryTotalMiB == nil || c.MemoryUsedMiB == nil || *c.MemoryTotalMiB <= 0 {
 		return math.Inf(1)
@@ -94,16 +94,16 @@ func (p Policy) load(c gpu.Candidate) float64 {
 	return used - total
 }
 
-// users counts computing processes. A holder that has not touched its GPU yet is about to.
-func users(c gpu.Candidate) float64 {
+// processCount counts computing processes. A GPU that is not free counts as having at least one.
+func processCount(c gpu.Candidate) float64 {
 	if c.Processes == nil {
 		return math.Inf(1)
 	}
 	return max(float64(len(c.Computing())), penalty(c.State != gpu.Free))
 }
 
-// known ranks an unknown value last.
-func known[T int | int64](v *T) float64 {
+// orInfinity ranks an unknown value last.
+func orInfinity[T int | int64](v *T) float64 {
 	if v == nil {
 		return math.Inf(1)
 	}

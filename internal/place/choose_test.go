@@ -130,7 +130,8 @@ func TestChoose(t *testing.T) {
 		{"DGX-1 double link", cubeMesh(), two, "2,3"},
 		{"DGX-1 whole quad", cubeMesh().with(leased, 1), four, "4,5,6,7"},
 		{"NVSwitch, then PCIe", switched(8).with(leased, 2), four, "4,5,6,7"},
-		{"a large host keeps to a socket", switched(32).with(leased, 3), Request{Count: 16}, "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"},
+		{"a large host keeps to a socket", switched(32).with(leased, 3), Request{Count: 16},
+			"16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"},
 
 		{"preferred", plain(4).with(display, 2), Request{Count: 1, Prefer: []int{2}}, "2"},
 		{"preferred, with its best partner", cubeMesh(), Request{Count: 2, Prefer: []int{7}}, "6,7"},
@@ -153,7 +154,8 @@ func TestChoose(t *testing.T) {
 
 		{"share takes free ones first", plain(3).with(runs(2), 0).with(runs(1), 1), Request{Count: 2, Share: true}, "1,2"},
 		{"share counts an idle holder", plain(2).with(leased, 0, 1).with(uses(9), 0), Request{Count: 1, Share: true}, "1"},
-		{"share skips exclusive and lost", plain(3).with(leased, 0).with(exclusive, 0).with(lost, 1).with(runs(5), 2), Request{Count: 1, Share: true}, "2"},
+		{"share skips exclusive and lost", plain(3).with(leased, 0).with(exclusive, 0).with(lost, 1).with(runs(5), 2),
+			Request{Count: 1, Share: true}, "2"},
 
 		{"one slice", switched(4).split(1).with(leased, 0), one, "0:1"},
 		{"no slices for two", switched(4).split(2), two, "2,3"},
@@ -196,7 +198,8 @@ func TestRefusal(t *testing.T) {
 		{plain(2).with(mute, 1), Request{Count: 1, Model: "A100*"}, true,
 			"need 1 GPU (model A100*), 0 free, and this host has none that fits; GPU 0: model is T4; GPU 1: model unknown"},
 		{plain(3).with(mute, 1).with(lost, 2), Request{Count: 1, MinCapability: 8}, false,
-			"need 1 GPU (compute capability 8.0), 0 free; GPU 0: compute capability is 7.5; GPU 1: compute capability unknown; GPU 2: fell off the bus"},
+			"need 1 GPU (compute capability 8.0), 0 free; GPU 0: compute capability is 7.5; " +
+				"GPU 1: compute capability unknown; GPU 2: fell off the bus"},
 		{plain(1).with(runs(1), 0).with(uses(16000), 0), Request{Count: 1, MinFreeMemoryMiB: 1024, Share: true}, false,
 			"need 1 GPU (1024 MiB unused), 0 free; GPU 0: has only 384 MiB free"},
 		{plain(1).with(leased, 0).with(exclusive, 0), Request{Count: 1, Share: true}, false,
@@ -204,7 +207,8 @@ func TestRefusal(t *testing.T) {
 		{plain(2), Request{Count: 1, Only: []string{"7\n"}}, true,
 			"need 1 GPU (among 7?), 0 free, and this host has none that fits; GPUs 0-1: not asked for; GPU 7?: not on this host"},
 		{plain(2).split(1), Request{Count: 2, Only: []string{"0", "1"}}, true,
-			"need 2 GPUs (among 0,1), 1 free, and this host has only 1 that could serve; GPUs 0:0-0:6: a MIG slice, which cannot be combined with others"},
+			"need 2 GPUs (among 0,1), 1 free, and this host has only 1 that could serve; " +
+				"GPUs 0:0-0:6: a MIG slice, which cannot be combined with others"},
 		{plain(1).with(func(c *gpu.Candidate) { c.MIG = true }, 0), Request{Count: 1}, false,
 			"need 1 GPU, 0 free; GPU 0: in MIG mode with no slices"},
 	} {

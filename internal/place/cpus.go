@@ -12,7 +12,7 @@ import (
 type cpuRange struct{ first, last uint64 }
 
 // NearCPUs returns the union of the devices' CPU lists, in the kernel's form: 0-7,16-23.
-// It is empty if any list is unknown, since a part would pin a job away from one of its GPUs.
+// It is empty if any list is unknown, since an incomplete list would keep a job off the CPUs near one of its GPUs.
 func NearCPUs(devices []gpu.Device) string {
 	var ranges []cpuRange
 	for _, d := range devices {

@@ -10,14 +10,14 @@ import (
 )
 
 // Fits reports whether the device passes Only and the filters, whatever its state.
-func (r Request) Fits(d gpu.Device) bool { return r.misfit(d) == "" }
+func (r Request) Fits(d gpu.Device) bool { return r.whyNoFit(d) == "" }
 
-// misfit says why the device does not fit, or nothing if it does.
-func (r Request) misfit(d gpu.Device) string {
+// whyNoFit says why the device does not fit, or nothing if it does.
+func (r Request) whyNoFit(d gpu.Device) string {
 	if len(r.Only) > 0 && !slices.ContainsFunc(r.Only, d.Is) {
 		return "not asked for"
 	}
-	// Naming a card is not enough: "0,1" must not become two slices of card 0.
+	// Several slices must each be named: "0,1" must not become two slices of card 0.
 	namesSlice := func(name string) bool { return name == d.Label() || strings.EqualFold(name, d.UUID) }
 	if d.Slice != nil && r.Count > 1 && !slices.ContainsFunc(r.Only, namesSlice) {
 		return "a MIG slice, which cannot be combined with others"
@@ -44,12 +44,12 @@ func (r Request) misfit(d gpu.Device) string {
 	return ""
 }
 
-// couldFit reports whether the device might fit if it were free and sound.
+// couldFit reports whether the device might fit if it were free and healthy.
 func (r Request) couldFit(c gpu.Candidate) bool {
 	if c.State != gpu.Free {
 		c.MemoryUsedMiB = new(int64(0))
 	}
-	if c.State == gpu.Unavailable { // a card that is out of reach cannot tell what it is
+	if c.State == gpu.Unavailable { // the driver may report nothing about it, so unknown values pass
 		if c.Name == "" {
 			r.Model = ""
 		}
@@ -63,14 +63,14 @@ func (r Request) couldFit(c gpu.Candidate) bool {
 	return r.Fits(c.Device)
 }
 
-// objection says why the candidate cannot be taken now, or nothing if it can.
-// Of two reasons it gives the one that waiting will not cure.
-func (r Request) objection(c gpu.Candidate) string {
+// whyRefused says why the candidate cannot be taken now, or nothing if it can.
+// Of two reasons, it gives the one that will remain after waiting.
+func (r Request) whyRefused(c gpu.Candidate) string {
 	state := cmp.Or(c.Reason, string(c.State), "state unknown")
 	shared := r.Share && (c.State == gpu.Leased || c.State == gpu.Busy)
 	switch {
 	case c.State != gpu.Free && !r.couldFit(c):
-		return r.misfit(c.Device)
+		return r.whyNoFit(c.Device)
 	case c.State != gpu.Free && !shared:
 		return state
 	case shared && c.ComputeMode == gpu.ModeExclusive:
@@ -78,5 +78,5 @@ func (r Request) objection(c gpu.Candidate) string {
 	case c.MIG:
 		return "in MIG mode with no slices"
 	}
-	return r.misfit(c.Device)
+	return r.whyNoFit(c.Device)
 }

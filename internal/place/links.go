@@ -6,8 +6,8 @@ import (
 	"github.com/gpulease/gpulease/internal/gpu"
 )
 
-// A pair's closeness packs four counts into one number. On up to 64 GPUs no sum of a lesser
-// count reaches one unit of the next, so sums over sets compare in this order.
+// A pair's closeness packs four counts into one number. On up to 64 GPUs, the sum of one count
+// never overflows into the next, so sums over sets compare in this order.
 const (
 	onNVLink  = 1 << 46 // the pair has an NVLink path at all
 	perNVLink = 1 << 28
@@ -26,7 +26,8 @@ func closeness(a, b *gpu.Device) int64 {
 	var sum int64
 	direct := max(a.NVLinks[b.BusID], b.NVLinks[a.BusID])
 	switched := min(a.NVLinks[gpu.NVSwitch], b.NVLinks[gpu.NVSwitch])
-	if links := max(direct, switched); links > 0 {
+	links := max(direct, switched)
+	if links > 0 {
 		sum += onNVLink + perNVLink*int64(min(links, maxNVLinks))
 	}
 	for i := range min(len(a.Bridges), len(b.Bridges), maxBridges) {

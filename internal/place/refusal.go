@@ -11,12 +11,12 @@ import (
 
 // Refusal is the error for a request that cannot be met.
 type Refusal struct {
-	// Never is set when too few devices on this host fit, even if all were free and sound.
+	// Never is set when too few devices on this host fit, even if all were free and healthy.
 	Never bool
 
 	request Request
 	usable  int // devices that could be taken now
-	fitting int // devices that could be taken if all were free and sound
+	fitting int // devices that could be taken if all were free and healthy
 	reasons []reason
 }
 
@@ -30,7 +30,7 @@ func (r Request) refuse(candidates []gpu.Candidate, usable int) *Refusal {
 		if r.couldFit(c) {
 			refusal.fitting++
 		}
-		why := r.objection(c)
+		why := r.whyRefused(c)
 		if why != "" && why == previous {
 			refusal.reasons[len(refusal.reasons)-1].last = c.Label()
 		} else if why != "" {

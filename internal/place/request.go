@@ -21,7 +21,7 @@ type Request struct {
 	// Prefer lists card indices to take when they are free and fit.
 	Prefer []int
 
-	MinMemoryMiB     int64   // the size under which the device is sold
+	MinMemoryMiB     int64   // compared with the advertised size
 	MinFreeMemoryMiB int64   // not in use now
 	Model            string  // as gpu.Device.IsModel reads it
 	MinCapability    float64 // 7.5

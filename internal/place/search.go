@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// exhaustiveLimit is the steps that 8 of 16 take: every request on up to 16 devices is searched in full.
+	// exhaustiveLimit is the number of steps for 8 of 16, so every request on up to 16 devices is searched in full.
 	exhaustiveLimit = 24310
 	// greedyStarts bounds the work on larger hosts.
 	greedyStarts = 32
@@ -15,26 +15,26 @@ const (
 	unknownMiB = 1 << 40
 )
 
-// cost is what taking a device, or a set, costs. Its fields are in order of weight.
+// cost is what taking a device, or a set, costs. Its fields are in order of importance.
 type cost struct {
-	apart int64 // minus the closeness within the job's set
-	// spoils is the closeness to all free devices. Among equally linked sets, the one
+	distance int64 // minus the closeness within the job's set
+	// closenessToFree sums over all free devices. Among equally linked sets, the one
 	// with the least leaves the best-linked devices to later jobs.
-	spoils int64
-	size   int64
-	used   int64
+	closenessToFree int64
+	size            int64
+	used            int64
 }
 
 func (c cost) plus(d cost) cost {
-	return cost{c.apart + d.apart, c.spoils + d.spoils, c.size + d.size, c.used + d.used}
+	return cost{c.distance + d.distance, c.closenessToFree + d.closenessToFree, c.size + d.size, c.used + d.used}
 }
 
 func (c cost) less(d cost) bool {
 	switch {
-	case c.apart != d.apart:
-		return c.apart < d.apart
-	case c.spoils != d.spoils:
-		return c.spoils < d.spoils
+	case c.distance != d.distance:
+		return c.distance < d.distance
+	case c.closenessToFree != d.closenessToFree:
+		return c.closenessToFree < d.closenessToFree
 	case c.size != d.size:
 		return c.size < d.size
 	}
@@ -43,7 +43,7 @@ func (c cost) less(d cost) bool {
 
 // search finds the cheapest subset of a pool. The first found wins a tie, which favours low indices.
 type search struct {
-	costs []cost // of adding each device to the set at hand
+	costs []cost // of adding each device to the current set
 	pairs [][]int64
 
 	set, bestSet []int
@@ -59,10 +59,10 @@ func newSearch(pool, taken, free []*gpu.Device, policy Policy) *search {
 			c.size = mebibytes(d.MemoryTotalMiB)
 		}
 		for _, other := range taken {
-			c.apart -= closeness(d, other)
+			c.distance -= closeness(d, other)
 		}
 		for _, other := range free {
-			c.spoils += closeness(d, other)
+			c.closenessToFree += closeness(d, other)
 		}
 		s.costs[i], s.pairs[i] = c, make([]int64, len(pool))
 		for j, other := range pool[:i] {
@@ -73,11 +73,11 @@ func newSearch(pool, taken, free []*gpu.Device, policy Policy) *search {
 	return s
 }
 
-func mebibytes(v *int64) int64 { return int64(min(known(v), unknownMiB)) }
+func mebibytes(v *int64) int64 { return int64(min(orInfinity(v), unknownMiB)) }
 
 // best returns the positions in the pool of the count devices to take.
 func (s *search) best(count int) []int {
-	if exhaustible(len(s.costs), count) {
+	if canTryAll(len(s.costs), count) {
 		s.tryAll(0, count, cost{})
 		return s.bestSet
 	}
@@ -89,8 +89,8 @@ func (s *search) best(count int) []int {
 	return s.bestSet
 }
 
-// exhaustible reports whether tryAll is quick for k of n devices. It takes n+1 choose k steps.
-func exhaustible(n, k int) bool {
+// canTryAll reports whether tryAll is quick for k of n devices. It takes n+1 choose k steps.
+func canTryAll(n, k int) bool {
 	steps := 1
 	for i := 0; i < min(k, n+1-k) && steps <= exhaustiveLimit; i++ {
 		steps = steps * (n + 1 - i) / (i + 1)
@@ -98,10 +98,10 @@ func exhaustible(n, k int) bool {
 	return steps <= exhaustiveLimit
 }
 
-// tryAll completes the set in every way with missing devices from position first on.
+// tryAll tries every way to add the missing number of devices, from position first on.
 func (s *search) tryAll(first, missing int, sum cost) {
 	if missing == 0 {
-		s.offer(sum)
+		s.keepIfBest(sum)
 		return
 	}
 	for i := first; i+missing <= len(s.costs); i++ {
@@ -120,7 +120,7 @@ func (s *search) grow(start, count int) {
 		sum, in[i] = sum.plus(s.costs[i]), true
 		s.push(i)
 	}
-	s.offer(sum)
+	s.keepIfBest(sum)
 	for range count {
 		s.pop()
 	}
@@ -136,7 +136,7 @@ func (s *search) cheapest(skip []bool) int {
 	return found
 }
 
-func (s *search) offer(sum cost) {
+func (s *search) keepIfBest(sum cost) {
 	if s.bestSet == nil || sum.less(s.bestCost) {
 		s.bestSet, s.bestCost = slices.Clone(s.set), sum
 	}
@@ -145,14 +145,14 @@ func (s *search) offer(sum cost) {
 func (s *search) push(i int) {
 	s.set = append(s.set, i)
 	for j, closeness := range s.pairs[i] {
-		s.costs[j].apart -= closeness
+		s.costs[j].distance -= closeness
 	}
 }
 
 func (s *search) pop() {
 	last := len(s.set) - 1
 	for j, closeness := range s.pairs[s.set[last]] {
-		s.costs[j].apart += closeness
+		s.costs[j].distance += closeness
 	}
 	s.set = s.set[:last]
 }

@@ -12,12 +12,12 @@ import (
 
 // Step is one change.
 type Step struct {
-	What    string // in words
-	Command string // the same by hand
+	What    string // the change, in words
+	Command string // the command that makes it by hand
 	Do      func(ctx context.Context) error
 }
 
-// Runner prints steps and, if Apply is set, takes them.
+// Runner prints steps and, if Apply is set, runs them.
 type Runner struct {
 	Out   io.Writer
 	Apply bool
@@ -44,7 +44,7 @@ func (r *Runner) Run(ctx context.Context, steps ...Step) error {
 // Note prints a remark between steps.
 func (r *Runner) Note(line string) { fmt.Fprintf(r.Out, "note: %s\n", text.Plain(line)) }
 
-// Finish prints the last line. done says what holds once every step is taken.
+// Finish prints the last line. done describes the result after all steps.
 func (r *Runner) Finish(done string) {
 	switch {
 	case r.count == 0:

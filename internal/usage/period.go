@@ -8,8 +8,8 @@ import (
 	"github.com/gpulease/gpulease/internal/config"
 )
 
-// ParseTime reads one end of a period: a month, a date or a time, in now's zone
-// unless it names one, or how long before now it lies.
+// ParseTime reads one end of a period: an age, a month, a date or a time.
+// Without a time zone, that of now applies.
 func ParseTime(s string, now time.Time) (time.Time, error) {
 	var ago config.Duration
 	if ago.UnmarshalText([]byte(s)) == nil {
@@ -21,5 +21,6 @@ func ParseTime(s string, now time.Time) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, fmt.Errorf(`%q is no time; write an age such as "12h" or "30d", or a date such as "2026-03", "2026-03-31" or "2026-03-31 18:00"`, s)
+	return time.Time{}, fmt.Errorf(`%q is no time; write an age such as "12h" or "30d", `+
+		`or a date such as "2026-03", "2026-03-31" or "2026-03-31 18:00"`, s)
 }

@@ -64,23 +64,24 @@ func (r Report) WriteCSV(w io.Writer) error {
 		header = []string{"job", "name", "user", "hosts", "started", "ended"}
 	}
 	// A failed write is kept for out.Error.
-	_ = out.Write(append(header, "gpu_hours", "efficiency_percent", "peak_memory_mib", "energy_kwh", "waiting_seconds", "turnaround_seconds"))
+	_ = out.Write(append(header, "gpu_hours", "efficiency_percent", "peak_memory_mib",
+		"energy_kwh", "waiting_seconds", "turnaround_seconds"))
 	for _, row := range r.Rows {
-		cells := []string{inert(row.User + row.Host), strconv.Itoa(row.Jobs)}
+		cells := []string{escapeFormula(row.User + row.Host), strconv.Itoa(row.Jobs)}
 		if r.By == ByJob {
-			cells = []string{inert(row.Job), inert(row.Name), inert(row.User), inert(strings.Join(row.Hosts, " ")),
-				row.Started.Format(time.RFC3339), row.Ended.Format(time.RFC3339)}
+			cells = []string{escapeFormula(row.Job), escapeFormula(row.Name), escapeFormula(row.User),
+				escapeFormula(strings.Join(row.Hosts, " ")), row.Started.Format(time.RFC3339), row.Ended.Format(time.RFC3339)}
 		}
-		_ = out.Write(append(cells, number(&row.GPUHours), number(row.Efficiency), number(row.PeakMiB),
-			number(row.KWh), number(row.Waiting), number(row.Turnaround)))
+		_ = out.Write(append(cells, csvNumber(&row.GPUHours), csvNumber(row.Efficiency), csvNumber(row.PeakMiB),
+			csvNumber(row.KWh), csvNumber(row.Waiting), csvNumber(row.Turnaround)))
 	}
 	out.Flush()
 	return out.Error()
 }
 
-// inert keeps a spreadsheet from taking text for a formula, by an apostrophe before it.
+// escapeFormula puts an apostrophe before text that a spreadsheet would run as a formula.
 // Where the list separator is a semicolon, each one starts a cell too.
-func inert(s string) string {
+func escapeFormula(s string) string {
 	parts := strings.Split(text.Plain(s), ";")
 	for i, part := range parts {
 		if strings.IndexAny(strings.TrimLeft(part, ` "`), "=+-@＝＋－＠") == 0 {
@@ -90,7 +91,7 @@ func inert(s string) string {
 	return strings.Join(parts, ";")
 }
 
-func number[T int64 | float64](v *T) string {
+func csvNumber[T int64 | float64](v *T) string {
 	if v == nil {
 		return ""
 	}

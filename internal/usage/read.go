@@ -19,9 +19,9 @@ import (
 const (
 	// recordLimit bounds the memory of a report.
 	recordLimit = 5_000_000
-	// damageLimit is the number of bad lines after which a file is taken for something else.
+	// damageLimit is the number of bad lines after which the rest of a file is skipped.
 	damageLimit = 10_000
-	// figureLimit is beyond any true figure, and keeps sums finite.
+	// figureLimit is larger than any real value, and keeps sums finite.
 	figureLimit = 1e15
 )
 
@@ -103,7 +103,8 @@ func (h *History) readLines(path string, r io.Reader) error {
 		}
 		record, err := parse(line)
 		if err != nil {
-			if damaged++; damaged == 1 {
+			damaged++
+			if damaged == 1 {
 				first = fmt.Sprintf("line %d: %v", number, err)
 			}
 		} else if h.filter.selects(record) {
@@ -143,11 +144,11 @@ func parse(line []byte) (Record, error) {
 		return Record{}, errors.New("not a usage record")
 	}
 	for _, g := range s.GPUs {
-		if !within(g.Utilization, 100) || !within(g.PeakMiB, figureLimit) || !within(g.Joules, figureLimit) {
+		if !inRange(g.Utilization, 100) || !inRange(g.PeakMiB, figureLimit) || !inRange(g.Joules, figureLimit) {
 			return Record{}, errors.New("a figure is out of range")
 		}
 	}
 	return s.Record, nil
 }
 
-func within[T int64 | float64](v *T, limit T) bool { return v == nil || *v >= 0 && *v <= limit }
+func inRange[T int64 | float64](v *T, limit T) bool { return v == nil || *v >= 0 && *v <= limit }

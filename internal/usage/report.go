@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-// skew is how far apart a job's records on two hosts may lie and yet be of one job,
-// when one of them does not say when it was submitted.
-const skew = time.Minute
+// maxClockSkew is the largest gap between two records that still count as one job,
+// when one of them has no submission time.
+const maxClockSkew = time.Minute
 
 // By says what a report has a row for.
 type By string
@@ -52,17 +52,19 @@ type Row struct {
 	Turnaround *float64 `json:"turnaround_seconds"`
 }
 
-// sum is a weighted sum, which is unknown while nothing has weight.
-type sum struct{ value, weight float64 }
+// weightedSum is unknown while its weight is zero.
+type weightedSum struct{ value, weight float64 }
 
-func (s *sum) add(value, weight float64) {
+func (s *weightedSum) add(value, weight float64) {
 	s.value += value * weight
 	s.weight += weight
 }
 
-func (s sum) plus(t sum) sum { return sum{s.value + t.value, s.weight + t.weight} }
+func (s weightedSum) plus(t weightedSum) weightedSum {
+	return weightedSum{s.value + t.value, s.weight + t.weight}
+}
 
-func (s sum) over(divisor float64, decimals int) *float64 {
+func (s weightedSum) dividedBy(divisor float64, decimals int) *float64 {
 	if s.weight == 0 {
 		return nil
 	}
@@ -73,14 +75,14 @@ func round(v float64, decimals int) float64 {
 	return math.Round(v*math.Pow10(decimals)) / math.Pow10(decimals)
 }
 
-// use is what some GPUs did.
-type use struct {
+// gpuTotals sums up the use of some GPUs.
+type gpuTotals struct {
 	hours               float64
-	utilization, joules sum
+	utilization, joules weightedSum
 	peakMiB             *int64
 }
 
-func (u *use) add(v use) {
+func (u *gpuTotals) add(v gpuTotals) {
 	u.hours += v.hours
 	u.utilization, u.joules = u.utilization.plus(v.utilization), u.joules.plus(v.joules)
 	if v.peakMiB != nil && (u.peakMiB == nil || *v.peakMiB > *u.peakMiB) {
@@ -91,13 +93,13 @@ func (u *use) add(v use) {
 // run is a record with its GPUs summed up.
 type run struct {
 	Record
-	use
+	gpuTotals
 }
 
 func newRun(r Record) run {
-	var all use
+	var all gpuTotals
 	for _, g := range r.GPUs {
-		one := use{hours: r.held().Hours(), peakMiB: g.PeakMiB}
+		one := gpuTotals{hours: r.held().Hours(), peakMiB: g.PeakMiB}
 		if g.Utilization != nil {
 			one.utilization.add(*g.Utilization, one.hours)
 		}
@@ -116,13 +118,13 @@ type job struct {
 	runs []run
 }
 
-// owns tells a further run of the job from a later job that got the same number.
-func (j job) owns(r run) bool {
+// includes reports whether r is a run of this job, and not of a later job with the same number.
+func (j job) includes(r run) bool {
 	if r.Job != j.Job || r.User != j.User {
 		return false
 	}
 	if r.Submitted.IsZero() || j.Submitted.IsZero() {
-		return r.Started.Before(j.Ended.Add(skew))
+		return r.Started.Before(j.Ended.Add(maxClockSkew))
 	}
 	return r.Submitted.Sub(j.Submitted).Abs() <= time.Second
 }
@@ -136,7 +138,7 @@ func (h *History) jobs() []job {
 	h.runs = slices.CompactFunc(h.runs, func(a, b run) bool { return order(a, b) == 0 })
 	var jobs []job
 	for i, r := range h.runs {
-		if len(jobs) == 0 || !jobs[len(jobs)-1].owns(r) {
+		if len(jobs) == 0 || !jobs[len(jobs)-1].includes(r) {
 			jobs = append(jobs, job{r.Record, h.runs[i : i+1]})
 			continue
 		}
@@ -162,15 +164,15 @@ func (j job) hosts() []string {
 	return slices.Compact(hosts)
 }
 
-// tally is a row in the making.
-type tally struct {
-	use
+// rowTotals collects the sums for one row.
+type rowTotals struct {
+	gpuTotals
 	jobs                int
-	waiting, turnaround sum
+	waiting, turnaround weightedSum
 }
 
 // plus counts a job with what it used on one host, or on all if host is empty.
-func (t tally) plus(j job, host string) tally {
+func (t rowTotals) plus(j job, host string) rowTotals {
 	t.jobs++
 	if !j.Submitted.IsZero() {
 		t.waiting.add(max(j.Started.Sub(j.Submitted), 0).Seconds(), 1)
@@ -178,33 +180,33 @@ func (t tally) plus(j job, host string) tally {
 	}
 	for _, r := range j.runs {
 		if host == "" || r.Host == host {
-			t.add(r.use)
+			t.add(r.gpuTotals)
 		}
 	}
 	return t
 }
 
-// fill completes a row that has its names.
-func (t tally) fill(row Row) Row {
+// fill adds the figures to a row.
+func (t rowTotals) fill(row Row) Row {
 	row.Jobs, row.GPUHours, row.PeakMiB = t.jobs, round(t.hours, 6), t.peakMiB
-	row.Efficiency = t.utilization.over(t.utilization.weight, 1)
-	row.KWh = t.joules.over(1000*joulesPerWh, 6)
-	row.Waiting = t.waiting.over(t.waiting.weight, 0)
-	row.Turnaround = t.turnaround.over(t.turnaround.weight, 0)
+	row.Efficiency = t.utilization.dividedBy(t.utilization.weight, 1)
+	row.KWh = t.joules.dividedBy(1000*joulesPerWh, 6)
+	row.Waiting = t.waiting.dividedBy(t.waiting.weight, 0)
+	row.Turnaround = t.turnaround.dividedBy(t.turnaround.weight, 0)
 	return row
 }
 
 // Report lists jobs in order of their start, users by falling GPU-hours, or hosts by name.
 func (h *History) Report(by By) Report {
 	report := Report{Version: version, By: by, Rows: []Row{}}
-	var total tally
-	users, hosts := map[string]tally{}, map[string]tally{}
+	var total rowTotals
+	users, hosts := map[string]rowTotals{}, map[string]rowTotals{}
 	for _, j := range h.jobs() {
 		total = total.plus(j, "")
 		switch by {
 		case ByJob:
 			row := Row{Job: j.Job, Name: j.Name, User: j.User, Hosts: j.hosts(), Started: j.Started, Ended: j.Ended}
-			report.Rows = append(report.Rows, tally{}.plus(j, "").fill(row))
+			report.Rows = append(report.Rows, rowTotals{}.plus(j, "").fill(row))
 		case ByUser:
 			users[j.User] = users[j.User].plus(j, "")
 		case ByHost:

@@ -81,7 +81,7 @@ func TestNamesStayText(t *testing.T) {
 	for name, want := range map[string]string{
 		"a-b=c": "a-b=c", "+1": "'+1", " -1": "' -1", "@a": "'@a", "\t=1": "?=1", "a;=1": "a;'=1", "＝1": "'＝1", "a\r\n=1": "a??=1",
 	} {
-		if got := inert(name); got != want {
+		if got := escapeFormula(name); got != want {
 			t.Errorf("%q became %q, want %q", name, got, want)
 		}
 	}

@@ -1,5 +1,5 @@
-// Package text keeps users' text (job names, commands, reasons) from being taken for
-// anything else, and formats the few quantities that people read.
+// Package text escapes users' text (job names, commands, reasons) for terminals, logs and shells,
+// and formats durations and counts.
 package text
 
 import (
