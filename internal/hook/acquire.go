@@ -23,7 +23,7 @@ import (
 type Job struct {
 	ledger.Owner
 	Request place.Request // a Count of 0 for a job without GPUs
-	Trail   ledger.Marks
+	Marks   ledger.Marks
 	// Alias is the scheduler's customary second name for CUDA_VISIBLE_DEVICES, if any.
 	Alias string
 }
@@ -185,7 +185,7 @@ func (h Hook) choose(view node.View, job Job, failed map[string]string) ([]gpu.D
 
 func (h Hook) newLease(job Job, view node.View, devices []gpu.Device) ledger.Lease {
 	numbering := node.NumberingFor(h.Config, h.Config.Confine.Enabled)
-	l := ledger.Lease{Owner: job.Owner, Started: time.Now(), Marks: job.Trail, Assignment: view.Assign(devices, numbering)}
+	l := ledger.Lease{Owner: job.Owner, Started: time.Now(), Marks: job.Marks, Assignment: view.Assign(devices, numbering)}
 	l.Assignment.Alias = job.Alias
 	if len(devices) == 0 {
 		l.Assignment.Nice = h.Config.Job.CPUNice.Value

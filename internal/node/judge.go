@@ -42,7 +42,7 @@ func HeldBy(job, user string) string { return fmt.Sprintf("held by job %s of %s"
 func Judge(f Facts, cfg config.Config) View {
 	var view View
 	for _, d := range gpu.Units(withMissing(f.Cards, f.Ledger.Seen, f.Confined)) {
-		g := GPU{Candidate: gpu.Candidate{Device: d, State: gpu.Free}, Lease: f.Ledger.Holder(d.ID()), Gated: f.Gates[d.ID()]}
+		g := Unit{Candidate: gpu.Candidate{Device: d, State: gpu.Free}, Lease: f.Ledger.Holder(d.ID()), Gated: f.Gates[d.ID()]}
 		g.Fault = exclusion(d, cfg.GPUs)
 		g.Excluded, g.Drained = g.Fault != "", f.drain(d) != ""
 		if d.Lost != hidden {

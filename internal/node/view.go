@@ -12,8 +12,8 @@ import (
 	"github.com/gpulease/gpulease/internal/place"
 )
 
-// GPU is a judged device.
-type GPU struct {
+// Unit is a judged device.
+type Unit struct {
 	gpu.Candidate
 	Lease *ledger.Lease // from the ledger, if any
 	// Booked is set while the lease's job lives, so that the scheduler counts the device too.
@@ -27,7 +27,7 @@ type GPU struct {
 }
 
 // View is every device of a host, in order.
-type View []GPU
+type View []Unit
 
 // Counts is what a scheduler is told.
 type Counts struct {
@@ -72,7 +72,7 @@ func (v View) Candidates() []gpu.Candidate {
 
 // Named returns the devices that a label, UUID or bus id names: one, or all slices of a card.
 func (v View) Named(name string) (View, error) {
-	found := slices.DeleteFunc(slices.Clone(v), func(g GPU) bool { return !g.Is(name) })
+	found := slices.DeleteFunc(slices.Clone(v), func(g Unit) bool { return !g.Is(name) })
 	if len(found) == 0 {
 		return nil, fmt.Errorf("this host has no GPU %q; gpulease status lists them", name)
 	}
@@ -103,7 +103,7 @@ func NumberingFor(cfg config.Config, confined bool) Numbering {
 // Assign writes devices in the forms that programs read.
 func (v View) Assign(devices []gpu.Device, numbering Numbering) ledger.Assignment {
 	// CUDA leaves out a lost card and counts split ones in its own way, so its indices may differ from ours.
-	if slices.ContainsFunc(v, func(g GPU) bool { return g.Lost != "" || g.MIG || g.Slice != nil }) {
+	if slices.ContainsFunc(v, func(g Unit) bool { return g.Lost != "" || g.MIG || g.Slice != nil }) {
 		numbering = UUIDs
 	}
 	var visible, runtime []string

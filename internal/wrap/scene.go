@@ -64,10 +64,10 @@ func (s *search) look() (scene, error) {
 }
 
 // judge adds to the host's judgement of a device what only qwrap knows.
-func (s *search) judge(g node.GPU, held map[string]bool, namedBy string) offer {
+func (s *search) judge(g node.Unit, held map[string]bool, namedBy string) offer {
 	if s.pool.inner {
 		// The allocation is ours, whatever the host thinks of it. Running jobs outlast a drain.
-		g = node.GPU{Candidate: gpu.Candidate{Device: g.Device, State: gpu.Free}}
+		g = node.Unit{Candidate: gpu.Candidate{Device: g.Device, State: gpu.Free}}
 	} else if !s.pool.whole() && g.State == gpu.Busy && inOwnSession(g.Computing()) {
 		g.State = gpu.Free // another part of the job that has the allocation
 	}

@@ -48,7 +48,7 @@ func (s *search) wait(ctx context.Context, limit time.Duration, why error) (Gran
 				return Grant{}, err
 			}
 			alarm.watch(short.scene.blockers())
-			if slices.ContainsFunc(short.scene.view, func(g node.GPU) bool { return g.Lease != nil }) && !s.pool.inner {
+			if slices.ContainsFunc(short.scene.view, func(g node.Unit) bool { return g.Lease != nil }) && !s.pool.inner {
 				alarm.watchLedger(s.Store.StateDir)
 			}
 			gist = fmt.Sprint(short.scene.place, gist)

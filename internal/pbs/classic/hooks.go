@@ -68,7 +68,7 @@ func prologue(ctx context.Context, m *mom.Host, args []string) error {
 	if err != nil {
 		return err
 	}
-	job := hook.Job{Request: facts.request, Trail: mom.TrailOf(leader)}
+	job := hook.Job{Request: facts.request, Marks: mom.MarksOf(leader)}
 	if job.Owner, err = m.Owner(args[0], strconv.Itoa(leader.Session), facts.name, args[1]); err != nil {
 		return err
 	}

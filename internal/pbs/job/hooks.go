@@ -80,7 +80,7 @@ func readJob(m *mom.Host, e event) (job hook.Job, err error) {
 	var names []string
 	if !e.primary() {
 		names = []string{m.Vnode, install.ShortHost(m.Vnode), install.Host()}
-		for _, v := range sensor.GpuVnodes(m) {
+		for _, v := range sensor.GPUVnodes(m) {
 			names = append(names, v.Name)
 		}
 	}
@@ -185,5 +185,5 @@ func admit(ctx context.Context, m *mom.Host, e event) (job hook.Job, l ledger.Le
 		return job, l, err
 	}
 	mom.LowerPriority(l, p.PID)
-	return job, l, m.Admit(ctx, l, p.PID, mom.TrailOf(p))
+	return job, l, m.Admit(ctx, l, p.PID, mom.MarksOf(p))
 }

@@ -71,7 +71,7 @@ func (m *Host) Owner(id, run, name, user string) (ledger.Owner, error) {
 	return ledger.Owner{Job: id, Run: run, Name: name, User: user, UID: account.UID, Receipt: m.Own(id + "-" + run + ".lease")}, err
 }
 
-func TrailOf(p proc.Process) ledger.Marks {
+func MarksOf(p proc.Process) ledger.Marks {
 	return ledger.Marks{Sessions: []int{p.Session}, Since: p.Start}
 }
 

@@ -23,8 +23,8 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
-// offer is what a host tells the scheduler.
-type offer struct {
+// Offer is what a host tells the scheduler.
+type Offer struct {
 	// Usable includes the GPUs that jobs hold, since the scheduler subtracts those itself.
 	Usable     int
 	MemoryMiB  int64
@@ -33,12 +33,12 @@ type offer struct {
 	Digest     string
 }
 
-func offerOf(m *mom.Host, view node.View, report status.Report, problem error) offer {
+func offerOf(m *mom.Host, view node.View, report status.Report, problem error) Offer {
 	if problem = cmp.Or(m.Broken, problem); problem != nil {
-		return offer{Digest: status.ProblemDigest(problem.Error())}
+		return Offer{Digest: status.ProblemDigest(problem.Error())}
 	}
 	counts, best := view.Count(), view.Best()
-	return offer{
+	return Offer{
 		Usable: counts.Free + counts.Booked, MemoryMiB: best.MemoryMiB, Capability: best.Capability,
 		Models: modelNames(best.Models), Digest: report.Digest(),
 	}
@@ -88,7 +88,7 @@ func parseVnodes(definitions string, r client.Resources) []gpuVnode {
 	return vnodes
 }
 
-func GpuVnodes(m *mom.Host) []gpuVnode {
+func GPUVnodes(m *mom.Host) []gpuVnode {
 	var definitions strings.Builder
 	entries, _ := os.ReadDir(m.Priv("config.d"))
 	for _, entry := range entries {
@@ -107,7 +107,7 @@ func GpuVnodes(m *mom.Host) []gpuVnode {
 type Setting struct{ Vnode, Resource, Kind, Value string }
 
 // settings fills the vnodes with usable GPUs, in order.
-func (o offer) settings(r client.Resources, natural string, vnodes []gpuVnode) []Setting {
+func (o Offer) settings(r client.Resources, natural string, vnodes []gpuVnode) []Setting {
 	all, left := []Setting{{natural, r.State(), "string", o.Digest}}, o.Usable
 	for _, v := range vnodes {
 		n := min(left, v.capacity)
@@ -121,10 +121,10 @@ func (o offer) settings(r client.Resources, natural string, vnodes []gpuVnode) [
 	return all
 }
 
-func Settings(m *mom.Host, o offer) []Setting { return o.settings(m.Names, m.Vnode, GpuVnodes(m)) }
+func Settings(m *mom.Host, o Offer) []Setting { return o.settings(m.Names, m.Vnode, GPUVnodes(m)) }
 
 // Round sweeps the host, and returns what it can offer.
-func Round(ctx context.Context, m *mom.Host) offer {
+func Round(ctx context.Context, m *mom.Host) Offer {
 	swept, err := m.Sweep(ctx)
 	n, problem := mom.ReadNotes(m.Home), ""
 	if err := cmp.Or(m.Broken, err); err != nil {
@@ -141,7 +141,7 @@ func Round(ctx context.Context, m *mom.Host) offer {
 
 // AfterRefusal is the offer that sends a refused job elsewhere. With shutOut it is too small
 // for that job whatever the truth, until the next round.
-func AfterRefusal(ctx context.Context, m *mom.Host, request place.Request, cause error, shutOut bool) offer {
+func AfterRefusal(ctx context.Context, m *mom.Host, request place.Request, cause error, shutOut bool) Offer {
 	var view node.View
 	var report status.Report
 	if _, shortage := errors.AsType[*place.Refusal](cause); shortage || errors.Is(cause, mom.ErrRequest) {

@@ -11,7 +11,7 @@ import (
 func TestSettingsFillVnodes(t *testing.T) {
 	vnodes := parseVnodes("$configversion 2\r\nn[0]: resources_available.gpu = 1\nn[1]: resources_available.gpu = 2\r\n"+
 		"#n[2]: resources_available.gpu = 2\nn: resources_available.gpu = 0\nn[0]: resources_available.gpu=2\n", "gpu")
-	counts := slices.DeleteFunc(offer{Usable: 3}.settings("gpu", "n", vnodes), func(s Setting) bool { return s.Resource != "gpu" })
+	counts := slices.DeleteFunc(Offer{Usable: 3}.settings("gpu", "n", vnodes), func(s Setting) bool { return s.Resource != "gpu" })
 	pbstest.Same(t, counts, []Setting{{"n[1]", "gpu", "long", "2"}, {"n[0]", "gpu", "long", "1"}})
 }
 
@@ -31,6 +31,6 @@ func FuzzVnodes(f *testing.F) {
 	f.Add("n[gpu]: resources_available.gpu = 4\n")
 	f.Fuzz(func(t *testing.T, content string) {
 		vnodes := parseVnodes(content, "gpu")
-		pbstest.Same(t, len(offer{Usable: 4}.settings("gpu", "n", vnodes)), 1+4*len(vnodes))
+		pbstest.Same(t, len(Offer{Usable: 4}.settings("gpu", "n", vnodes)), 1+4*len(vnodes))
 	})
 }

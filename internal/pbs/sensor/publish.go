@@ -24,7 +24,7 @@ func Run(ctx context.Context) error {
 }
 
 // Publish takes the rights of an operator, which set-up gives to root on each host.
-func Publish(ctx context.Context, m *mom.Host, o offer) error {
+func Publish(ctx context.Context, m *mom.Host, o Offer) error {
 	send := func() error {
 		var script strings.Builder
 		for _, s := range Settings(m, o) {

@@ -44,7 +44,7 @@ type Charge struct {
 // Booking is what the scheduler gave one task of a job on this host.
 type Booking struct {
 	Name, Owner string
-	Uid         int
+	UID         int
 	Submitted   time.Time
 	Requests    []jobfile.Request
 	// Slots counts the job's slots on this host by cluster queue.
@@ -84,7 +84,7 @@ func (b Booking) Request(cfg config.Config, byDefault func() (Charge, error)) (p
 		request.MinCapability = r.Amount
 	}
 
-	asked, named := b.Find(names.Gpu)
+	asked, named := b.Find(names.GPU)
 	c := Charge{asked.Amount, Consumption(asked.Consumable)}
 	switch {
 	case b.Granted != nil && len(b.Granted.Ids) > 0:
@@ -92,11 +92,11 @@ func (b Booking) Request(cfg config.Config, byDefault func() (Charge, error)) (p
 	case b.Granted != nil:
 		c = Charge{b.Granted.Amount, perHost}
 	case named && asked.Type == resourceMap:
-		return request, fmt.Errorf("%s is a resource map, but qstat does not say which devices were granted", names.Gpu)
+		return request, fmt.Errorf("%s is a resource map, but qstat does not say which devices were granted", names.GPU)
 	case !named:
 		var err error
 		if c, err = byDefault(); err != nil {
-			return request, fmt.Errorf("the default of the complex %s cannot be read: %w", names.Gpu, err)
+			return request, fmt.Errorf("the default of the complex %s cannot be read: %w", names.GPU, err)
 		}
 	}
 	request.Count = b.count(c, cfg.SGE.SlotQueues)

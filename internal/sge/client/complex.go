@@ -11,7 +11,7 @@ import (
 
 // Names are the complexes that gpulease uses, all named after the resource.
 type Names struct {
-	Gpu, Free, Total          string
+	GPU, Free, Total          string
 	Memory, Model, Capability string
 	State, Time               string
 	// Launcher is a load value without a complex. Only a release with the static launcher reports it.
@@ -29,7 +29,7 @@ func (n Names) Definitions(per Consumption) Complexes {
 		return ComplexEntry{name, name, kind, relation, requestable, "NO", byDefault, "0"}
 	}
 	all := Complexes{
-		define(n.Gpu, "INT", "<=", "YES", "0"),
+		define(n.GPU, "INT", "<=", "YES", "0"),
 		define(n.Free, "INT", "<=", "YES", "0"),
 		define(n.Total, "INT", "<=", "YES", "0"),
 		define(n.Memory, "MEMORY", "<=", "YES", "0"),

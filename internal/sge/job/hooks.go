@@ -72,7 +72,7 @@ func Prolog(ctx context.Context, args []string, log io.Writer) int {
 // The qmaster shows the spool's "error" file there only for a job in error, not for one that is
 // tried again. So the reason also goes into the job's context, where this host may change that.
 func (j *jobHook) refuse(ctx context.Context, cause error) {
-	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.Id(), install.Host(), time.Now().Format(time.DateTime), cause))
+	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.ID(), install.Host(), time.Now().Format(time.DateTime), cause))
 	fmt.Fprintln(j.Log, "gpulease:", line)
 	if j.spool.Dir == "" {
 		return
@@ -102,7 +102,7 @@ func Epilog(ctx context.Context, args []string, log io.Writer) int {
 		err = j.epilog(ctx)
 	}
 	if err != nil {
-		syslog.Warn(fmt.Sprintf("the epilog of job %s: %v", j.spool.Id(), err))
+		syslog.Warn(fmt.Sprintf("the epilog of job %s: %v", j.spool.ID(), err))
 	}
 	return exitStatus(err, statusOK)
 }
@@ -146,7 +146,7 @@ func (j *jobHook) booking(ctx context.Context) (client.Booking, error) {
 func (j *jobHook) prolog(ctx context.Context) error {
 	job, err := j.read(ctx)
 	if err != nil {
-		syslog.Warn(fmt.Sprintf("job %s: refused: %v", j.spool.Id(), err))
+		syslog.Warn(fmt.Sprintf("job %s: refused: %v", j.spool.ID(), err))
 		return err
 	}
 	if err := j.runChained(ctx, job.UID); err != nil {
@@ -174,7 +174,7 @@ func (j *jobHook) read(ctx context.Context) (hook.Job, error) {
 	if err == nil && job.Request.Count > 0 {
 		err = j.broken
 	}
-	job.Witness, job.Trail = ledger.Witness{Process: j.shepherd.ID}, Trail(j.spool.Dir, j.shepherd.ID)
+	job.Witness, job.Marks = ledger.Witness{Process: j.shepherd.ID}, MarksOf(j.spool.Dir, j.shepherd.ID)
 	return job, err
 }
 
@@ -186,16 +186,16 @@ func (j *jobHook) epilog(ctx context.Context) error {
 			siteErr = j.runChained(ctx, uid)
 		}
 	}
-	return errors.Join(siteErr, j.Release(ctx, j.spool.Id(), j.run()))
+	return errors.Join(siteErr, j.Release(ctx, j.spool.ID(), j.run()))
 }
 
 func (j *jobHook) ownerUID(ctx context.Context) (int, error) {
 	ledger, _ := j.Store.Read()
-	if l := ledger.Find(j.spool.Id(), j.run()); l != nil {
+	if l := ledger.Find(j.spool.ID(), j.run()); l != nil {
 		return l.UID, nil
 	}
 	b, err := j.booking(ctx)
-	return b.Uid, err
+	return b.UID, err
 }
 
 // DescribeJob describes a booking to the flows. The caller adds the witness.
@@ -203,8 +203,8 @@ func DescribeJob(b client.Booking, h hook.Hook, s Spool, run string, byDefault f
 	request, err := b.Request(h.Config, byDefault)
 	return hook.Job{
 		Owner: ledger.Owner{
-			Job: s.Id(), Name: b.Name, User: b.Owner, UID: b.Uid, Submitted: b.Submitted,
-			Run: run, Receipt: receipt(s.Execd(), s.Id(), run),
+			Job: s.ID(), Name: b.Name, User: b.Owner, UID: b.UID, Submitted: b.Submitted,
+			Run: run, Receipt: receipt(s.Execd(), s.ID(), run),
 		},
 		Request: request,
 		Alias:   "SGE_GPU",

@@ -18,7 +18,7 @@ import (
 // BookingOf reads a booking from the execd's own record of the job.
 func BookingOf(job jobfile.Job) client.Booking {
 	b := client.Booking{
-		Name: job.Name, Owner: job.Owner, Uid: job.UID, Submitted: job.Submitted,
+		Name: job.Name, Owner: job.Owner, UID: job.UID, Submitted: job.Submitted,
 		Requests: job.Requests, Slots: map[string]int{}, Master: job.Master,
 	}
 	for _, g := range job.Grants {
@@ -91,7 +91,7 @@ func askSlots(ctx context.Context, c client.Client, s Spool, host string) (map[s
 		}
 	}
 	if len(slots) == 0 {
-		return nil, fmt.Errorf("qstat shows no slot of job %s on %s", s.Id(), host)
+		return nil, fmt.Errorf("qstat shows no slot of job %s on %s", s.ID(), host)
 	}
 	return slots, nil
 }
@@ -143,7 +143,7 @@ func parseDetail(data []byte, s Spool, resource, host string) (client.Booking, e
 		return client.Booking{}, fmt.Errorf("qstat does not show job %d; is this host a submit or an admin host? (qconf -as %s)", s.Job, host)
 	}
 	job := doc.Jobs.Items[0]
-	b := client.Booking{Name: job.Name, Owner: job.Owner, Uid: job.UID, Submitted: epoch(job.Submitted)}
+	b := client.Booking{Name: job.Name, Owner: job.Owner, UID: job.UID, Submitted: epoch(job.Submitted)}
 	for _, set := range job.Sets.Items {
 		job.Requests.Items = append(job.Requests.Items, set.Requests.Items...)
 	}

@@ -15,7 +15,7 @@ func noDefault() (client.Charge, error) { return client.Charge{}, nil }
 
 func TestRecordedQstat(t *testing.T) {
 	b, err := parseDetail(recorded(t, "qstat-j.xml"), Spool{Job: 32, Task: 1}, "gpu", "node1")
-	if asked, _ := b.Find("gpu"); err != nil || b.Owner != "alice" || b.Uid != 61002 || asked.Amount != 2 || b.Submitted.Unix() != 1798199498 {
+	if asked, _ := b.Find("gpu"); err != nil || b.Owner != "alice" || b.UID != 61002 || asked.Amount != 2 || b.Submitted.Unix() != 1798199498 {
 		t.Errorf("got %+v, %v", b, err)
 	}
 	if _, err := parseDetail(recorded(t, "qstat-j-unknown.xml"), Spool{Job: 32, Task: 1}, "gpu", "node1"); err == nil {

@@ -54,7 +54,7 @@ func findShepherd() (proc.Process, Spool, error) {
 
 func IsShepherd(p proc.Process) bool { return strings.HasPrefix(p.Name, "sge_shepherd") }
 
-func (s Spool) Id() string { return filepath.Base(s.Dir) }
+func (s Spool) ID() string { return filepath.Base(s.Dir) }
 
 func (s Spool) Execd() string { return filepath.Dir(filepath.Dir(s.Dir)) }
 
@@ -64,9 +64,9 @@ func receipt(execd, job, run string) string {
 	return filepath.Join(execd, "gpulease-lease-"+job+"-"+run+".json")
 }
 
-// Trail reads the extra group that the shepherd in dir gives its processes. A newline in
+// MarksOf reads the extra group that the shepherd in dir gives its processes. A newline in
 // a job's argument can add a line to "config", but then the shepherd too takes the last one.
-func Trail(dir string, shepherd proc.ID) ledger.Marks {
+func MarksOf(dir string, shepherd proc.ID) ledger.Marks {
 	data, _ := files.Read(filepath.Join(dir, "config"), client.SpoolLimit)
 	t := ledger.Marks{Since: shepherd.Start}
 	value, _ := proc.Lookup(strings.Split(string(data), "\n"), "add_grp_id")

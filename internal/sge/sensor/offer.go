@@ -38,7 +38,7 @@ func loadValues(g snapshot, number int, now time.Time) []loadValue {
 		model = best.Models[number%len(best.Models)]
 	}
 	return []loadValue{
-		{n.Gpu, strconv.Itoa(offeredCount(counts))},
+		{n.GPU, strconv.Itoa(offeredCount(counts))},
 		{n.Free, strconv.Itoa(counts.Free)},
 		{n.Total, strconv.Itoa(counts.Total)},
 		{n.Memory, fmt.Sprintf("%dM", best.MemoryMiB)},

@@ -124,7 +124,7 @@ func (s *sensor) round(ctx context.Context) time.Duration {
 		if err == nil {
 			r.view, r.report = swept.View, swept.Report
 			r.cards = withoutOwners(swept.Cards, func(id string) bool {
-				return before.Holder(id) != nil || slices.ContainsFunc(swept.View, func(g node.GPU) bool { return g.ID() == id && g.State == gpu.Leased })
+				return before.Holder(id) != nil || slices.ContainsFunc(swept.View, func(g node.Unit) bool { return g.ID() == id && g.State == gpu.Leased })
 			})
 		}
 		r.problem = cmp.Or(broken, err, missingParts(h.Tree))

@@ -37,7 +37,7 @@ func Cluster(ctx context.Context, c client.Client, cfg config.Config) (status.Cl
 	jobs, err := c.Jobs(ctx, "-s", "p")
 	return status.Cluster{
 		Hosts:   gpuHosts(loads, n, reportTime(global.Get("load_report_time")), time.Now()),
-		Waiting: waitingJobs(jobs, cfg, all.Find(n.Gpu)),
+		Waiting: waitingJobs(jobs, cfg, all.Find(n.GPU)),
 	}, err
 }
 
@@ -46,7 +46,7 @@ func gpuHosts(loads map[string]client.Settings, n client.Names, every time.Durat
 	hosts := []status.Host{}
 	for _, name := range slices.Sorted(maps.Keys(loads)) {
 		r := readReport(name, loads[name], n, every, now)
-		if len(r.GPUs) > 0 || r.Problem != "" && loads[name].Get(n.Gpu) != "" {
+		if len(r.GPUs) > 0 || r.Problem != "" && loads[name].Get(n.GPU) != "" {
 			hosts = append(hosts, r.Host)
 		}
 	}

@@ -36,7 +36,7 @@ func Doctor(ctx context.Context, c client.Client, cfg config.Config) (f doctor.F
 	again := "gpulease setup sge --queue " + strings.Join(queueNames, ",") + " --apply"
 	checkComplexes(&f, at.complexes, n, again)
 	for _, queue := range at.queues {
-		checkHooks(&f, queue, at.complexes.Find(n.Gpu).ByDefault(), again)
+		checkHooks(&f, queue, at.complexes.Find(n.GPU).ByDefault(), again)
 	}
 	checkHosts(&f, at, n, submitHosts, again, time.Now())
 	for _, queue := range at.others {
@@ -67,20 +67,20 @@ func examine(ctx context.Context, c client.Client) (at site, submitHosts []strin
 
 func checkComplexes(f *doctor.Findings, have client.Complexes, n client.Names, again string) {
 	_, missing, err := wantedComplexes(have, n, "")
-	resource := have.Find(n.Gpu)
+	resource := have.Find(n.GPU)
 	switch {
 	case err != nil:
 		f.Fault("complexes", err.Error(), "qconf -mc")
 	case resource != nil && resource.Consumption() == client.NotConsumed:
-		f.Fault("complexes", n.Gpu+" is not a consumable, so the scheduler does not count GPUs", again)
+		f.Fault("complexes", n.GPU+" is not a consumable, so the scheduler does not count GPUs", again)
 	case len(missing) > 0:
 		f.Fault("complexes", "these are missing: "+strings.Join(missing, "; "), again)
 	case resource.Consumption() == client.PerSlot:
-		f.OK("complexes", fmt.Sprintf("%s is booked per slot: -l %[1]s=2 -pe smp 4 takes 8 GPUs, and waits for ever if no host has 8", n.Gpu))
+		f.OK("complexes", fmt.Sprintf("%s is booked per slot: -l %[1]s=2 -pe smp 4 takes 8 GPUs, and waits for ever if no host has 8", n.GPU))
 	case resource.Consumption() == client.PerJob:
-		f.OK("complexes", n.Gpu+" is booked per job: a parallel job gets GPUs on its first host only (--per slot gives them on each)")
+		f.OK("complexes", n.GPU+" is booked per job: a parallel job gets GPUs on its first host only (--per slot gives them on each)")
 	default:
-		f.OK("complexes", n.Gpu+" is booked once on each host")
+		f.OK("complexes", n.GPU+" is booked once on each host")
 	}
 }
 
@@ -120,7 +120,7 @@ func checkHosts(f *doctor.Findings, at site, n client.Names, submitHosts []strin
 	var barred []string
 	for _, host := range at.hosts {
 		r := readReport(host.name, host.load, n, reportTime(host.effective(at.global, "load_report_time")), now)
-		amount, _, _ := strings.Cut(host.capacities.Get(n.Gpu), "(") // a resource map lists its ids
+		amount, _, _ := strings.Cut(host.capacities.Get(n.GPU), "(") // a resource map lists its ids
 		switch capacity, err := strconv.ParseFloat(amount, 64); {
 		case !slices.ContainsFunc(sensors(host.effective(at.global, "load_sensor")), isOurSensor):
 			f.Fault(host.name, "it does not run the load sensor", again)
@@ -129,7 +129,7 @@ func checkHosts(f *doctor.Findings, at site, n client.Names, submitHosts []strin
 		case hasOldLauncher(host, n):
 			f.Fault(host.name, "its launcher is the shell script of an earlier release, which a submitter's variables can act on", "install this release there")
 		case err != nil:
-			f.Fault(host.name, "it has no "+n.Gpu+" in complex_values, so any number of GPU jobs can start there", again)
+			f.Fault(host.name, "it has no "+n.GPU+" in complex_values, so any number of GPU jobs can start there", again)
 		case capacity != float64(r.total):
 			f.Fault(host.name, fmt.Sprintf("its capacity is %g, but it has %s", capacity, text.Count(r.total, "GPU")), again+" (to keep GPUs back, exclude or drain them)")
 		default:
@@ -157,7 +157,7 @@ func checkHosts(f *doctor.Findings, at site, n client.Names, submitHosts []strin
 func checkOtherQueue(f *doctor.Findings, queue client.Settings, hostNames []string, at site, n client.Names) {
 	i := slices.IndexFunc(at.hosts, func(h execHost) bool {
 		_, shared := slices.BinarySearch(hostNames, h.name)
-		return shared && !slices.Contains([]string{"", "0"}, h.capacities.Get(n.Gpu))
+		return shared && !slices.Contains([]string{"", "0"}, h.capacities.Get(n.GPU))
 	})
 	if i < 0 {
 		return

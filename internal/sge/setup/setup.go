@@ -54,7 +54,7 @@ func (s Setup) Install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	resource := wanted.Find(n.Gpu)
+	resource := wanted.Find(n.GPU)
 	hooks, err := s.hookSteps(at, resource.ByDefault())
 	if err != nil {
 		return err
@@ -73,9 +73,9 @@ func (s Setup) Install(ctx context.Context) error {
 	mapped := resource[client.ColumnType] == "RSMAP"
 	closed := map[string][]string{}
 	for i, host := range at.hosts {
-		if host.capacities.Get(n.Gpu) == "" && !mapped {
+		if host.capacities.Get(n.GPU) == "" && !mapped {
 			closed["0"] = append(closed["0"], host.name)
-			at.hosts[i].capacities = host.capacities.With(n.Gpu, "0")
+			at.hosts[i].capacities = host.capacities.With(n.GPU, "0")
 		}
 	}
 	steps = append(steps, s.capacitySteps("offer no GPU, until their sensors report, on", n, closed)...)
@@ -119,17 +119,17 @@ func (s Setup) finish(n client.Names, resource client.ComplexEntry, reports []ho
 		}
 	}
 	if resource.Consumption() == client.PerSlot {
-		s.Runner.Note(fmt.Sprintf("%s is booked per slot: -l %[1]s=2 -pe smp 4 takes 8 GPUs", n.Gpu))
+		s.Runner.Note(fmt.Sprintf("%s is booked per slot: -l %[1]s=2 -pe smp 4 takes 8 GPUs", n.GPU))
 	}
 	if reports != nil && total == 0 {
 		s.Runner.Note("no host has a GPU; run gpulease doctor on one that should")
 	}
-	s.Runner.Finish(fmt.Sprintf("%s can be had with qsub -l %s=1.", text.Count(total, "GPU"), n.Gpu))
+	s.Runner.Finish(fmt.Sprintf("%s can be had with qsub -l %s=1.", text.Count(total, "GPU"), n.GPU))
 }
 
 // wantedComplexes adds what is missing, and lists the lines that it changed.
 func wantedComplexes(have client.Complexes, n client.Names, per string) (wanted client.Complexes, changed []string, err error) {
-	how := cmp.Or(map[string]client.Consumption{"job": client.PerJob, "slot": client.PerSlot}[per], have.Find(n.Gpu).Consumption(), client.PerJob)
+	how := cmp.Or(map[string]client.Consumption{"job": client.PerJob, "slot": client.PerSlot}[per], have.Find(n.GPU).Consumption(), client.PerJob)
 	wanted = have
 	for _, entry := range n.Definitions(how) {
 		name, old := entry[client.ColumnName], have.Find(entry[client.ColumnName])
@@ -137,7 +137,7 @@ func wantedComplexes(have client.Complexes, n client.Names, per string) (wanted 
 		case old != nil && !compatibleTypes(old[client.ColumnType], entry[client.ColumnType]):
 			return nil, nil, fmt.Errorf("the complex %s exists with type %s, and gpulease needs %s; rename it, or set another resource in the configuration",
 				name, old[client.ColumnType], entry[client.ColumnType])
-		case old != nil && (name != n.Gpu || old.Consumption() == how):
+		case old != nil && (name != n.GPU || old.Consumption() == how):
 			continue
 		case old != nil:
 			relation := entry[client.ColumnRelation]
@@ -205,7 +205,7 @@ func (s Setup) rereadStep() plan.Step {
 func (s Setup) capacities(at site, n client.Names, reports []hostReport) map[string][]string {
 	groups := map[string][]string{}
 	for i, host := range at.hosts {
-		if total := strconv.Itoa(reports[i].total); reports[i].reporting && host.capacities.Get(n.Gpu) != total {
+		if total := strconv.Itoa(reports[i].total); reports[i].reporting && host.capacities.Get(n.GPU) != total {
 			groups[total] = append(groups[total], host.name)
 		}
 	}
@@ -214,7 +214,7 @@ func (s Setup) capacities(at site, n client.Names, reports []hostReport) map[str
 
 func (s Setup) capacitySteps(what string, n client.Names, groups map[string][]string) (steps []plan.Step) {
 	for _, value := range slices.Sorted(maps.Keys(groups)) {
-		args := append([]string{"-mattr", "exechost", "complex_values", n.Gpu + "=" + value}, groups[value]...)
+		args := append([]string{"-mattr", "exechost", "complex_values", n.GPU + "=" + value}, groups[value]...)
 		steps = append(steps, qconfStep(s.Client, what+" "+text.Count(len(groups[value]), "host"), args...))
 	}
 	return steps

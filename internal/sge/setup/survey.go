@@ -192,7 +192,7 @@ func readReport(name string, load client.Settings, n client.Names, every time.Du
 
 // readLoads returns every host's load values in one call.
 func readLoads(ctx context.Context, c client.Client, n client.Names) (map[string]client.Settings, error) {
-	out, err := c.Run(ctx, "qhost", "-xml", "-F", strings.Join([]string{n.Gpu, n.Total, n.State, n.Time}, ","))
+	out, err := c.Run(ctx, "qhost", "-xml", "-F", strings.Join([]string{n.GPU, n.Total, n.State, n.Time}, ","))
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func (s Setup) saveUndoRecord(at site, n client.Names) error {
 	}
 	for _, host := range at.hosts {
 		if _, known := o.Capacities[host.name]; !known {
-			o.Capacities[host.name] = host.capacities.Get(n.Gpu)
+			o.Capacities[host.name] = host.capacities.Get(n.GPU)
 		}
 	}
 	data, err := json.MarshalIndent(o, "", "  ")
@@ -104,7 +104,7 @@ func (s Setup) Undo(ctx context.Context) error {
 	restored, added := map[string][]string{}, []string{}
 	for _, host := range at.hosts {
 		was, known := o.Capacities[host.name]
-		if now := host.capacities.Get(n.Gpu); !known || now == was {
+		if now := host.capacities.Get(n.GPU); !known || now == was {
 			continue
 		}
 		if restored[cmp.Or(was, "0")] = append(restored[cmp.Or(was, "0")], host.name); was == "" {
@@ -126,7 +126,7 @@ func (s Setup) Undo(ctx context.Context) error {
 		}))
 	}
 	if len(added) > 0 {
-		steps = append(steps, qconfStep(s.Client, "remove the capacity", append([]string{"-dattr", "exechost", "complex_values", n.Gpu + "=0"}, added...)...))
+		steps = append(steps, qconfStep(s.Client, "remove the capacity", append([]string{"-dattr", "exechost", "complex_values", n.GPU + "=0"}, added...)...))
 	}
 	if len(remaining) == 0 {
 		steps = append(steps, s.restoreComplexSteps(at, n, o)...)

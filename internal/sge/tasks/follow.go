@@ -106,7 +106,7 @@ func (s *follower) findLease(ctx context.Context, h hook.Hook, broken error) err
 	if err != nil {
 		return err
 	}
-	if l := stored.Find(s.Id(), ""); l != nil && s.role == master && !l.Over(time.Now()) {
+	if l := stored.Find(s.ID(), ""); l != nil && s.role == master && !l.Over(time.Now()) {
 		s.lease = l // the prolog's
 		return nil
 	}

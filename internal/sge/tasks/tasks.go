@@ -89,7 +89,7 @@ func subdirectories(dir string) (found []string) {
 
 // follow serves one job until wake is closed.
 func (s *follower) follow(ctx context.Context, dirs *watch.Dirs, wake <-chan struct{}) {
-	defer Survive("serving job " + s.Id())
+	defer Survive("serving job " + s.ID())
 	for alive := true; alive; {
 		pause := s.serve(ctx)
 		if pause == 0 && s.role != serial && !dirs.Add(s.Dir) {
@@ -109,8 +109,8 @@ func (s *follower) follow(ctx context.Context, dirs *watch.Dirs, wake <-chan str
 		}
 	}
 	if h, _, _ := job.OpenHook(s.Execd()); s.role == guest && h.Node != nil {
-		if err := h.Release(ctx, s.Id(), s.run); err != nil {
-			syslog.Warn(fmt.Sprintf("job %s: %v", s.Id(), err))
+		if err := h.Release(ctx, s.ID(), s.run); err != nil {
+			syslog.Warn(fmt.Sprintf("job %s: %v", s.ID(), err))
 		}
 	}
 }
@@ -167,7 +167,7 @@ func (s *follower) answer(ctx context.Context, h hook.Hook, task string, refusal
 		if err != nil || !job.IsShepherd(shepherd) {
 			return "", false
 		}
-		refusal = h.Admit(ctx, *s.lease, pid, job.Trail(task, shepherd.ID))
+		refusal = h.Admit(ctx, *s.lease, pid, job.MarksOf(task, shepherd.ID))
 	}
 	return formatAnswer(h, s.lease, s.line, refusal), true
 }
