@@ -9,7 +9,7 @@ import (
 const ScreenMiB = 64
 
 // NominalMiB is the memory size under which the device is sold, or 0 if its memory is unknown.
-// The driver's total is up to 7% smaller: ECC and firmware take their part first.
+// The driver's total is up to 8% smaller: ECC and firmware take their part first.
 func (d Device) NominalMiB() int64 {
 	if d.MemoryTotalMiB == nil {
 		return 0

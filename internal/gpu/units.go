@@ -32,6 +32,9 @@ func sliceUnit(card Device, n int) Device {
 	unit.UUID, unit.Name = slice.UUID, cmp.Or(slice.Name, card.Name)
 	unit.MemoryTotalMiB, unit.MemoryUsedMiB = ownMemory(slice, card.Slices)
 	unit.MemoryReservedMiB, unit.Unreadable = slice.MemoryReservedMiB, slice.Unreadable
+	if free := unit.FreeMiB(); free != nil { // a neighbour may have taken more than its share
+		unit.MemoryReservedMiB += max(*free-*slice.FreeMiB(), 0)
+	}
 	unit.Processes, unit.Utilization, unit.EnergyMJ = slice.Processes, nil, nil
 	unit.Xids = slices.DeleteFunc(slices.Clone(card.Xids), func(x Xid) bool {
 		return x.Instance != nil && slice.Instance != nil && *x.Instance != *slice.Instance
