@@ -73,7 +73,7 @@ func unlistedLimit(d gpu.Device, cfg config.GPUs) int64 {
 // loadLimit is the least load that counts as use.
 func loadLimit(d gpu.Device, listedMiB int64) int {
 	const never = 101
-	empty := d.MemoryUsedMiB != nil && *d.MemoryUsedMiB <= contextMiB && !d.SystemMemory
+	empty := d.MemoryUsedMiB != nil && *d.MemoryUsedMiB <= contextMiB // caches in system memory only add to the figure
 	switch {
 	case d.DrivesDisplay() || listedMiB > gpu.ScreenMiB:
 		return desktopLoad
