@@ -68,6 +68,7 @@ func wantJSON[T any](t *testing.T, got T, want string) {
 func prober(t testing.TB, source config.Source) Prober {
 	p := Prober{Config: config.Default().Probe, Helper: "/missing/nvmlprobe", StateDir: t.TempDir()}
 	p.Config.Source, p.Config.NvidiaSMI = source, "/missing/nvidia-smi"
+	p.Config.Sysfs = config.Path(t.TempDir()) // this host's own cards would count as lost
 	return p
 }
 
@@ -123,6 +124,7 @@ func TestNVML(t *testing.T) {
 		"everything": testEverything, "occupancy": testOccupancy, "metered": testMetered, "health": testHealth, "lost": testLost,
 		"unsupported": testUnsupported, "old driver": testOldDriver, "MIG": testMIG, "NVLinks": testNVLinks,
 		"fallback": testFallback, "hang": testHang, "no driver": testNoDriver, "compute mode": testComputeMode,
+		"fabric": testFabric, "MPS clients": testMPSClients, "system memory": testSystemMemory, "slow driver": testSlowDriver,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, f) })
 	}
@@ -179,6 +181,62 @@ func testHealth(t *testing.T, f fake) {
 	}
 }
 
+func testFabric(t *testing.T, f fake) {
+	const completed = "fabric_state 3\n"
+	for _, c := range []struct {
+		state, want string
+		from        int // the first form of the query that shows it
+	}{
+		{state: "fabric_state 0"},
+		{state: completed},
+		{state: completed + "fabric_summary 1\nfabric_mask 170"},
+		{state: completed + "fabric_summary 3\nfabric_mask 1"}, // less bandwidth
+		{state: "fabric_state 1", want: gpu.FabricNotReady},
+		{state: "fabric_state 2", want: gpu.FabricNotReady},
+		{state: completed + "fabric_status 23", want: gpu.FabricFailed},
+		{state: completed + "fabric_mask 16", want: gpu.FabricUnhealthy, from: 2},
+		{state: completed + "fabric_summary 2", want: gpu.FabricUnhealthy, from: 3},
+	} {
+		for version := max(c.from, 1); version <= 3; version++ {
+			cards := f.cards(t, Occupancy, fmt.Sprintf("fabric_version %d\ngpu GPU-a\n%s\ngpu GPU-b\n%s", version, c.state, completed))
+			if cards[0].Fabric != c.want || cards[1].Fabric != "" {
+				t.Errorf("%q in version %d: got %q and %q, want %q on the first card", c.state, version, cards[0].Fabric, cards[1].Fabric, c.want)
+			}
+		}
+	}
+}
+
+func testMPSClients(t *testing.T, f fake) {
+	card := f.cards(t, Occupancy, "gpu GPU-a\ncompute 10 30 nvidia-cuda-mps-server\nmps 11 900 train\nmps 12 800 both\ncompute 12 800 both")[0]
+	wantJSON(t, card.Processes, `[{'pid':10,'type':'compute','name':'nvidia-cuda-mps-server','memory_mib':30},
+		{'pid':12,'type':'compute','name':'both','memory_mib':800},{'pid':11,'type':'compute','name':'train','memory_mib':900}]`)
+}
+
+func testSystemMemory(t *testing.T, f fake) {
+	const noMemory = "fail nvmlDeviceGetMemoryInfo_v2 3\nfail nvmlDeviceGetMemoryInfo 3"
+	for state, want := range map[string]string{
+		"addressing 1":                            "system=false total=4096 unreadable=false",
+		"addressing 2":                            "system=true total=4096 unreadable=false",
+		"name NVIDIA GH200 480GB":                 "system=true total=4096 unreadable=false",
+		"name NVIDIA GB10\n" + noMemory:           fmt.Sprintf("system=true total=%d unreadable=false", hostMemoryMiB(t)),
+		"name NVIDIA GeForce GT 710\n" + noMemory: "system=false total=? unreadable=false",
+		"name NVIDIA GH200 480GB\nfail nvmlDeviceGetComputeRunningProcesses_v3 3": "system=true total=4096 unreadable=true",
+	} {
+		card := f.cards(t, Occupancy, "gpu GPU-a\n"+state)[0]
+		if got := fmt.Sprintf("system=%v total=%s unreadable=%v", card.SystemMemory, known(card.MemoryTotalMiB), card.Unreadable); got != want {
+			t.Errorf("%q: got %s, want %s", state, got, want)
+		}
+	}
+}
+
+func testSlowDriver(t *testing.T, f fake) {
+	wantJSON(t, len(f.cards(t, Occupancy, "slow 300\ngpu GPU-a")), "1")
+	f.Config.Timeout.Duration = 100 * time.Millisecond
+	check(t, f.SetState("slow 60000\ngpu GPU-a"))
+	_, err := f.Probe(t.Context(), Occupancy)
+	wantError(t, err, "no answer", "persistence mode", "timeout under [probe]")
+}
+
 func testLost(t *testing.T, f fake) {
 	if exists("/proc/driver/nvidia/gpus") {
 		t.Skip("the real cards would lend their names")
@@ -196,7 +254,8 @@ func optional() []string {
 	for name := range strings.FieldsSeq(`UUID Name PciInfo_v3 MinorNumber CudaComputeCapability MemoryInfo MemoryInfo_v2
 		ComputeRunningProcesses ComputeRunningProcesses_v3 GraphicsRunningProcesses_v3 DisplayActive PersistenceMode
 		TotalEnergyConsumption UtilizationRates ComputeMode TotalEccErrors RemappedRows RetiredPagesPendingStatus FieldValues
-		MigMode MaxMigDeviceCount MigDeviceHandleByIndex NvLinkState NvLinkRemoteDeviceType NvLinkRemotePciInfo_v2`) {
+		MigMode MaxMigDeviceCount MigDeviceHandleByIndex NvLinkState NvLinkRemoteDeviceType NvLinkRemotePciInfo_v2
+		MPSComputeRunningProcesses_v3 GpuFabricInfoV GpuFabricInfo AddressingMode GpuInstanceId`) {
 		names = append(names, "nvmlDeviceGet"+name)
 	}
 	return names
@@ -228,10 +287,10 @@ func testOldDriver(t *testing.T, f fake) {
 }
 
 func testMIG(t *testing.T, f fake) {
-	cards := f.cards(t, Occupancy, "gpu GPU-a\nslice MIG-1\ntotal 100\ncompute 5 9 train\nslice MIG-2\nname A100 MIG 1g.5gb\ngpu GPU-b\ngpu GPU-c\nmig 1")
+	cards := f.cards(t, Occupancy, "gpu GPU-a\nslice MIG-1\ninstance 5\ntotal 100\ncompute 5 9 train\nslice MIG-2\nname A100 MIG 1g.5gb\ngpu GPU-b\ngpu GPU-c\nmig 1")
 	wantJSON(t, []bool{cards[0].MIG, cards[1].MIG, cards[2].MIG}, "[true,false,true]")
 	wantJSON(t, cards[0].Slices, `[{'uuid':'MIG-1','name':'NVIDIA Fake','memory_total_mib':100,'memory_used_mib':0,
-		'processes':[{'pid':5,'type':'compute','name':'train','memory_mib':9}]},
+		'processes':[{'pid':5,'type':'compute','name':'train','memory_mib':9}],'gpu_instance':5},
 		{'uuid':'MIG-2','name':'A100 MIG 1g.5gb','memory_total_mib':4096,'memory_used_mib':0,'processes':[]}]`)
 }
 

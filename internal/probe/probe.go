@@ -87,7 +87,7 @@ func (p Prober) probeHost(ctx context.Context, depth Depth) (gpu.Inventory, erro
 	xids := <-logged
 	for i := range inventory.GPUs {
 		card := &inventory.GPUs[i]
-		markUnreadable(card)
+		markUnreadable(card, hasSystemMemory(*card))
 		if card.BusID != "" {
 			place := pci.Locate(p.pciDevices(), card.BusID)
 			card.Bridges, card.NUMANode, card.CPUs = place.Bridges, place.NUMANode, place.CPUs
@@ -97,11 +97,12 @@ func (p Prober) probeHost(ctx context.Context, depth Depth) (gpu.Inventory, erro
 	return inventory, nil
 }
 
-// markUnreadable marks a device for which the driver tells neither processes nor memory.
-func markUnreadable(d *gpu.Device) {
-	d.Unreadable = d.Lost == "" && !d.MIG && (d.Unreadable || d.Processes == nil && d.MemoryUsedMiB == nil)
+// markUnreadable marks a device that has no process list, and no memory figure that would show use.
+func markUnreadable(d *gpu.Device, systemMemory bool) {
+	noSign := d.Processes == nil && (d.MemoryUsedMiB == nil || systemMemory)
+	d.Unreadable = d.Lost == "" && !d.MIG && (d.Unreadable || noSign)
 	for i := range d.Slices {
-		markUnreadable(&d.Slices[i])
+		markUnreadable(&d.Slices[i], systemMemory)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe/probetest"
 )
 
 func report(cards ...string) string {
@@ -31,21 +32,14 @@ func fakeSMI(t *testing.T, answers map[string]string) Prober {
 	return p
 }
 
-func capture(t *testing.T, name string) string {
-	data, err := os.ReadFile("../../../shared/nvidia/captures/" + name)
-	if err != nil {
-		t.Skip("the captures of real cards are not at hand")
+func known(n *int64) string {
+	if n == nil {
+		return "?"
 	}
-	return string(data)
+	return fmt.Sprint(*n)
 }
 
 func summary(d gpu.Device) string {
-	known := func(n *int64) string {
-		if n == nil {
-			return "?"
-		}
-		return fmt.Sprint(*n)
-	}
 	processes := "?"
 	if d.Processes != nil {
 		processes = fmt.Sprintf("%d+%d", len(d.Computing()), len(d.Processes)-len(d.Computing()))
@@ -66,11 +60,12 @@ func TestCaptures(t *testing.T) {
 		"telegraf/a100-sxm4-v12.xml": "GPU-513536b6 0000:01:00.0 A100-SXM4-80GB 50/81920 0+0 default display=false mig=true",
 	} {
 		t.Run(name, func(t *testing.T) {
+			recording := probetest.Recording(t, name)
 			inventory, err := smi(func(args ...string) ([]byte, error) {
 				if args[0] == "-L" {
 					return nil, nil
 				}
-				return []byte(capture(t, name)), nil
+				return []byte(recording), nil
 			}).inventory()
 			check(t, err)
 			check(t, tidy(inventory.GPUs))
@@ -82,17 +77,15 @@ func TestCaptures(t *testing.T) {
 	}
 }
 
-// The H100's capture has the list of a split card and the A100's the XML of one, both with four slices.
+// The first two slices are compute instances of one GPU instance, and the second runs three programs.
 func TestCapturedMIG(t *testing.T) {
-	_, list, _ := strings.Cut(capture(t, "nvidia_gpu_exporter/h100-mig.txt"), "# $ nvidia-smi -L\n")
-	list, _, _ = strings.Cut(list, "# $")
-	xml := regexp.MustCompile(`GPU-[-0-9a-f]{36}`).ReplaceAllString(capture(t, "telegraf/a100-sxm4-v12.xml"), "GPU-00000000-0000-0000-0000-000000000000")
+	xml, list := probetest.Transcript(t, "nvidia_gpu_exporter/h200-mig.txt", "load")
 	var got []string
 	for _, unit := range gpu.Units(probed(t, fakeSMI(t, map[string]string{"-q -x": xml, "-L": list}), Full).GPUs) {
-		got = append(got, fmt.Sprintf("%s %.12s %s %d", unit.Label(), unit.UUID, unit.Model(), *unit.MemoryTotalMiB))
+		got = append(got, fmt.Sprintf("%s %.12s %s %d/%d %d", unit.Label(), unit.UUID, unit.Model(), *unit.MemoryUsedMiB, *unit.MemoryTotalMiB, len(unit.Processes)))
 	}
-	wantJSON(t, got, `['0:0 MIG-00000000 A100-SXM4-80GB_MIG_3g.40gb 19968','0:1 MIG-00000001 A100-SXM4-80GB_MIG_2g.20gb 19968',
-		'0:2 MIG-00000002 A100-SXM4-80GB_MIG_1g.10gb 19968','0:3 MIG-00000003 A100-SXM4-80GB_MIG_1g.10gb 19968']`)
+	wantJSON(t, got, `['0:0 MIG-00000000 H200_MIG_1c.3g.71gb 35/23808 0','0:1 MIG-00000001 H200_MIG_2c.3g.71gb 16925/47616 3',
+		'0:2 MIG-00000002 H200_MIG_2g.35gb 17/33280 0','0:3 MIG-00000003 H200_MIG_1g.18gb 9/16384 0','0:4 MIG-00000004 H200_MIG_1g.18gb 9/16384 0']`)
 }
 
 const (
@@ -139,6 +132,73 @@ func TestSMIHealth(t *testing.T) {
 		check(t, err)
 		wantJSON(t, parsed.Cards[0].health(), c[2])
 	}
+}
+
+func TestSMIFabric(t *testing.T) {
+	const completed = "<state>Completed</state><status>Success</status>"
+	for fabric, want := range map[string]string{
+		"":                                       "",
+		"<state>N/A</state><status>N/A</status>": "",
+		"<state>Not Supported</state>":           "",
+		completed:                                "",
+		completed + "<health><summary>Limited Capacity</summary><bandwidth>Degraded</bandwidth></health>": "",
+		"<state>Not Started</state><status>N/A</status>":                                                  gpu.FabricNotReady,
+		"<state>In Progress</state><status>N/A</status>":                                                  gpu.FabricNotReady,
+		"<state>Completed</state><status>Insufficient Resources</status>":                                 gpu.FabricFailed,
+		completed + "<health><summary>Unhealthy</summary></health>":                                       gpu.FabricUnhealthy,
+		completed + "<health><route_unhealthy>True</route_unhealthy></health>":                            gpu.FabricUnhealthy,
+	} {
+		parsed, err := parseReport([]byte(report(smiGPU(1, "<fabric>"+fabric+"</fabric>"))))
+		check(t, err)
+		if got := parsed.Cards[0].health().Fabric; got != want {
+			t.Errorf("%s: got %q, want %q", fabric, got, want)
+		}
+	}
+}
+
+// Each card here is in use, or may be. That must show as memory, as a process, or as unreadable.
+func TestSMIFormatsNeverReadAsIdle(t *testing.T) {
+	memory := func(tag, used string) string {
+		return fmt.Sprintf("<%s><total>4096 MiB</total><used>%s</used></%[1]s>", tag, used)
+	}
+	const process = "<process_info><pid>9</pid><process_name>train</process_name></process_info>"
+	noFigure := memory("fb_memory_usage", "N/A")
+	for name, c := range map[string]struct{ xml, want string }{
+		"old memory tag":         {memory("memory_usage", "900 MB"), "used=900 computing=0 unreadable=false"},
+		"old process tag":        {noFigure + "<compute_processes>" + process + "</compute_processes>", "used=? computing=1 unreadable=false"},
+		"MPS client":             {noFigure + "<processes><process_info><type>M+C</type></process_info></processes>", "used=? computing=1 unreadable=false"},
+		"unknown process type":   {noFigure + "<processes><process_info><type>X</type></process_info></processes>", "used=? computing=1 unreadable=false"},
+		"unknown unit":           {memory("fb_memory_usage", "3 GiB") + "<processes/>", "used=? computing=0 unreadable=true"},
+		"unknown memory tag":     {memory("vram", "900 MiB") + "<processes/>", "used=? computing=0 unreadable=true"},
+		"unknown process tag":    {noFigure + "<processes><client><pid>9</pid></client></processes>", "used=? computing=0 unreadable=true"},
+		"no list, and no figure": {noFigure + "<processes>N/A</processes>", "used=? computing=0 unreadable=true"},
+		"no list, system memory": {memory("fb_memory_usage", "900 MiB") + "<addressing_mode>ATS</addressing_mode>", "used=900 computing=0 unreadable=true"},
+	} {
+		card := probed(t, fakeSMI(t, map[string]string{"-q -x": report(smiGPU(1, c.xml))}), Occupancy).GPUs[0]
+		if got := fmt.Sprintf("used=%s computing=%d unreadable=%v", known(card.MemoryUsedMiB), len(card.Computing()), card.Unreadable); got != c.want {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+	_, err := parseReport([]byte(report("<attached_gpus>2</attached_gpus><device/><device/>")))
+	wantError(t, err, "describes none")
+}
+
+func TestSMIUnifiedMemory(t *testing.T) {
+	const gb10 = "<product_name>NVIDIA GB10</product_name><fb_memory_usage><total>N/A</total><used>N/A</used></fb_memory_usage><processes/>"
+	card := probed(t, fakeSMI(t, map[string]string{"-q -x": report(smiGPU(1, gb10))}), Occupancy).GPUs[0]
+	wantJSON(t, card.MemoryTotalMiB, fmt.Sprint(hostMemoryMiB(t)))
+	if free := card.FreeMiB(); !card.SystemMemory || card.Unreadable || free == nil || *free <= 0 || *free >= *card.MemoryTotalMiB {
+		t.Errorf("%s MiB are free on %+v", known(free), card)
+	}
+}
+
+func hostMemoryMiB(t *testing.T) (mib int64) {
+	meminfo, err := os.ReadFile("/proc/meminfo")
+	check(t, err)
+	var kib int64
+	_, err = fmt.Sscanf(string(meminfo), "MemTotal: %d", &kib)
+	check(t, err)
+	return kib / 1024
 }
 
 func TestSMIOldCard(t *testing.T) {

@@ -8,9 +8,14 @@ import (
 	"github.com/gpulease/gpulease/internal/gpu"
 )
 
+// hasSystemMemory also goes by the model, since NVML tells only from driver 580 on.
+func hasSystemMemory(d gpu.Device) bool {
+	return d.SystemMemory || d.IsModel("GH200*|GB200*|GB300*|GB10|Thor*|Orin*")
+}
+
 // addUnifiedMemory gives a GPU without memory of its own the host's, which is what its programs use.
 func addUnifiedMemory(d *gpu.Device) {
-	d.SystemMemory = d.SystemMemory || d.IsModel("GH200*|GB200*|GB300*|GB10|Thor*|Orin*") // NVML tells from driver 580 on
+	d.SystemMemory = hasSystemMemory(*d)
 	if !d.SystemMemory || d.MemoryTotalMiB != nil || d.Lost != "" || d.MIG {
 		return
 	}

@@ -17,6 +17,10 @@ func records() []string {
 		"4,4,11000000,-;NVRM: Xid (PCI:0000:3b:00): 13, Graphics Exception\n",
 		"3,5,12000000,-;NVRM: Xid (0000:03:00): 48\n",
 		"4,6,13000000,-;NVRM: Xid (PCI:0000:03:00 GPU-I:05): 94, Contained\n",
+		"4,6,13100000,-;NVRM: Xid (PCI:0000:05:00 GPU-I:10 GPU-CI:01): 48, pid=2, name=a, an error of one instance\n",
+		"4,6,13200000,-;NVRM: Xid (PCI:0000:05:00 GPU-I:02): 48, pid=3, name=b, and of another\n",
+		"4,6,13300000,-;NVRM: Xid (PCI:0000:06:00): 145, RLW_RXPIPE Nonfatal XC0 i0 Link 00\n",
+		"4,6,13400000,-;NVRM: Xid (PCI:0000:06:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 00\n",
 		"12,7,14000000,-;NVRM: Xid (PCI:0000:04:00): 79, written from user space\n",
 		"6,8,15000000,-;a;NVRM: Xid (PCI:0000:04:00): 79, inside another message\n",
 	}
@@ -35,6 +39,9 @@ func TestXids(t *testing.T) {
 	wantJSON(t, found.of("0000:3b:00.0"), "[{'code':79,'time':'2026-01-01T00:00:09Z'},{'code':13,'time':'2026-01-01T00:00:11Z'}]")
 	wantJSON(t, found.of("0000:03:00.0"), "[{'code':48,'time':'2026-01-01T00:00:12Z'},{'code':94,'time':'2026-01-01T00:00:13Z','gpu_instance':5}]")
 	wantJSON(t, found.of("0000:04:00.0"), "null")
+	wantJSON(t, found.of("0000:05:00.0"), `[{'code':48,'time':'2026-01-01T00:00:13.1Z','gpu_instance':10},
+		{'code':48,'time':'2026-01-01T00:00:13.2Z','gpu_instance':2}]`)
+	wantJSON(t, found.of("0000:06:00.0"), "[{'code':149,'time':'2026-01-01T00:00:13.4Z'}]")
 }
 
 func FuzzParseXid(f *testing.F) {

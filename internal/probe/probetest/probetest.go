@@ -1,10 +1,13 @@
-// Package probetest builds a fake libnvidia-ml.so.1, for tests of the real nvmlprobe.
+// Package probetest builds a fake libnvidia-ml.so.1, for tests of the real nvmlprobe, and
+// replays recordings of nvidia-smi.
 //
 // Each process that loads the library reads the file nvml.state beside it: lines of a key and a value.
 // These describe the host:
 //
 //	driver 580.1
 //	hang FUNCTION        this C function never returns: hang nvmlInit_v2
+//	slow MILLISECONDS    nvmlInit_v2 takes this long
+//	fabric_version 2     the newest form of the fabric query that the driver knows
 //	crash FUNCTION       it raises SIGSEGV
 //	fail FUNCTION CODE   it returns this nvmlReturn_t; after a gpu line, for that device only
 //	trace                append the name of each function called to the file nvml.calls
@@ -18,7 +21,9 @@
 //	energy MILLIJOULES   display 1            persistence 1    mode 0|2|3 (default, prohibited, exclusive)
 //	ecc COUNT            remap_pending 1      remap_failed 1   retire_pending 1
 //	recovery ACTION      mig 1                nvlink BUS_ID|switch (one link a line)
-//	compute PID MIB NAME graphics PID MIB NAME
+//	compute PID MIB NAME graphics PID MIB NAME  mps PID MIB NAME (a client of MPS)
+//	fabric_state 3       fabric_status CODE   fabric_mask BITS fabric_summary 2 (as in nvml.h)
+//	addressing 2         instance 5 (a slice's GPU instance)
 //	lost                 the card keeps its address, and every other call says that it is lost
 //	gone                 the card is counted, but has no handle
 //

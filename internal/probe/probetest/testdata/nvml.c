@@ -72,6 +72,7 @@ static nvmlReturn_t failure(struct nvmlDevice_st *d, const char *function) {
 static nvmlReturn_t enter(struct nvmlDevice_st *d, const char *function) {
 	FILE *calls = anywhere("trace", NULL) ? fopen(beside("calls", ""), "a") : NULL;
 	if (calls) fprintf(calls, "%s\n", function), fclose(calls);
+	if (IS(function, "nvmlInit_v2")) usleep(1000 * number(host, "slow", 0));
 	while (anywhere("hang", function)) pause();
 	if (anywhere("crash", function)) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
 	if (nth(d, "lost", 0) && !strstr(function, "GetPciInfo")) return NVML_ERROR_GPU_IS_LOST;
@@ -143,12 +144,13 @@ CALL(nvmlDeviceGetMemoryInfo_v2, card.handle, (nvmlDevice_t card, nvmlMemory_v2_
 	if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE)
 PROCESSES(nvmlDeviceGetComputeRunningProcesses, nvmlProcessInfo_v1_t, "compute")
 PROCESSES(nvmlDeviceGetComputeRunningProcesses_v3, nvmlProcessInfo_t, "compute")
+PROCESSES(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlProcessInfo_t, "mps")
 PROCESSES(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlProcessInfo_t, "graphics")
 CALL(nvmlSystemGetProcessName, host, (unsigned pid, char *out, unsigned size),
 	for (struct line *l = lines; l < lines + 2048 && *l->key; l++) {
 		unsigned listed;
 		char name[160];
-		if ((IS(l->key, "compute") || IS(l->key, "graphics")) && sscanf(l->value, "%u %*d %159[^\n]", &listed, name) == 2 && listed == pid)
+		if ((IS(l->key, "compute") || IS(l->key, "mps") || IS(l->key, "graphics")) && sscanf(l->value, "%u %*d %159[^\n]", &listed, name) == 2 && listed == pid)
 			return snprintf(out, size, "%s", name), NVML_SUCCESS;
 	}
 	return NVML_ERROR_NOT_FOUND)
@@ -185,6 +187,21 @@ CALL(nvmlDeviceGetFieldValues, card.handle, (nvmlDevice_t card, int count, nvmlF
 		v->value.uiVal = number(d, "recovery", 0);
 	})
 
+/* A newer caller's structure is refused by a driver whose newest form is fabric_version. */
+CALL(nvmlDeviceGetGpuFabricInfoV, card.handle, (nvmlDevice_t card, nvmlGpuFabricInfoV_t *out),
+	if (out->version >> 24 > number(host, "fabric_version", 3)) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+	out->state = number(d, "fabric_state", 0);
+	out->status = number(d, "fabric_status", 0);
+	out->healthMask = number(d, "fabric_mask", 0);
+	if (out->version == nvmlGpuFabricInfo_v3) out->healthSummary = number(d, "fabric_summary", 0))
+CALL(nvmlDeviceGetGpuFabricInfo, card.handle, (nvmlDevice_t card, nvmlGpuFabricInfo_t *out),
+	out->state = number(d, "fabric_state", 0);
+	out->status = number(d, "fabric_status", 0))
+CALL(nvmlDeviceGetAddressingMode, card.handle, (nvmlDevice_t card, nvmlDeviceAddressingMode_t *out), out->value = number(d, "addressing", 0))
+
+CALL(nvmlDeviceGetGpuInstanceId, card.handle, (nvmlDevice_t card, unsigned *out),
+	if (!nth(d, "instance", 0)) return NVML_ERROR_NOT_SUPPORTED;
+	*out = number(d, "instance", 0))
 CALL(nvmlDeviceGetMigMode, card.handle, (nvmlDevice_t card, unsigned *current, unsigned *pending), *current = *pending = number(d, "mig", d->slices > 0))
 CALL(nvmlDeviceGetMaxMigDeviceCount, card.handle, (nvmlDevice_t card, unsigned *out), *out = 7)
 CALL(nvmlDeviceGetMigDeviceHandleByIndex, card.handle, (nvmlDevice_t card, unsigned i, nvmlDevice_t *out),
