@@ -100,7 +100,7 @@ func TestTheLabExample(t *testing.T) {
 
 	cpu := alice.Qsub("-N", "cpu", "-b", "y", "echo nice $(nice) sees [$CUDA_VISIBLE_DEVICES] $NVIDIA_VISIBLE_DEVICES")
 	c.AwaitEnd(cpu)
-	equal(t, "a CPU job", alice.Log(cpu), "nice 19 sees [] none\n")
+	equal(t, "a CPU job", alice.Log(cpu), "nice 19 sees [] void\n")
 
 	alice.Must("qdel", first, second)
 	c.AssertClean()

@@ -42,7 +42,7 @@ func TestAHungOrCrashingDriverHangsNothingElse(t *testing.T) {
 	c.Check(err)
 	const cards = "gpu GPU-a\ngpu GPU-b\n"
 	c.Check(library.SetState(cards))
-	c.Configure(fmt.Sprintf("[probe]\nsource = \"nvml\"\nnvml = %q\ntimeout = \"3s\"\n[job]\nexclusive_mode = true", library))
+	c.Configure(fmt.Sprintf("[probe]\nsource = \"nvml\"\nnvml = %q\nsysfs = %q\ntimeout = \"3s\"\n[job]\nexclusive_mode = true", library, c.Path("sys")))
 	c.Setup()
 
 	for trouble, reason := range map[string]string{"hang nvmlInit_v2\n": "no answer", "crash nvmlInit_v2\n": "nvmlprobe"} {

@@ -40,6 +40,10 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 	patient.Config.Timeout.Duration *= 3
 	inventory, err := patient.Probe(ctx, probe.Full)
 	took := time.Since(started)
+	for _, card := range inventory.Unused {
+		f.Warn("driver", fmt.Sprintf("the NVIDIA card at %s is on the PCI bus, but its driver is %s", card.BusID, cmp.Or(card.Driver, "missing")),
+			"unless that is meant, look for its address in the kernel log: dmesg | grep "+card.BusID)
+	}
 	absent := errors.Is(err, probe.ErrNoDriver) || err == nil && len(inventory.GPUs) == 0 ||
 		n.Config.Probe.Source == config.Simulate && errors.Is(err, os.ErrNotExist)
 	switch {
@@ -58,10 +62,6 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 	}
 	f.OK("driver", fmt.Sprintf("%s, version %s, read through %s", text.Count(len(inventory.GPUs), "GPU"), cmp.Or(inventory.Driver, "unknown"), inventory.Source))
 	checkSpeed(&f, took, n.Config.Probe.Timeout.Duration)
-	for _, card := range inventory.Unused {
-		f.Warn("driver", fmt.Sprintf("the NVIDIA card at %s is on the PCI bus, but its driver is %s", card.BusID, cmp.Or(card.Driver, "missing")),
-			"unless that is meant, look for its address in the kernel log: dmesg | grep "+card.BusID)
-	}
 	if inventory.Fallback != "" {
 		f.Warn("NVML", "nvidia-smi stands in, which is slower, because: "+inventory.Fallback,
 			"build nvmlprobe on this system (make install), or name libnvidia-ml.so.1 as nvml under [probe]")

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
@@ -44,6 +45,20 @@ func TestAToolkitInstalledByHand(t *testing.T) {
 	f = nil
 	checkToolkit(&f, findToolkit(t.Context(), []string{"PATH=" + root + "/bin/", "LD_LIBRARY_PATH=" + root + "/lib64"}))
 	expect(t, f, 0, "is on PATH, and its libraries are found")
+}
+
+func TestASlowProbeNamesTheCure(t *testing.T) {
+	const timeout = 20 * time.Second
+	var f Findings
+	checkSpeed(&f, time.Second, timeout)
+	if len(f) > 0 {
+		t.Errorf("a fast probe has findings: %v", f)
+	}
+	checkSpeed(&f, 8*time.Second, timeout)
+	expect(t, f, 0, "warn", "a probe takes 8s", "nvidia-persistenced")
+	f = nil
+	checkSpeed(&f, 30*time.Second, timeout)
+	expect(t, f, 1, "takes 30s, but is given 20s", "nvidia-persistenced")
 }
 
 func TestDevicesAndTheirNodes(t *testing.T) {
