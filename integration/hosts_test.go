@@ -8,7 +8,7 @@ import (
 
 	"github.com/gpulease/gpulease/integration/cluster"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/install"
+	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/probe/probetest"
 	"github.com/gpulease/gpulease/internal/status"
 )
