@@ -13,7 +13,7 @@ type doctorCmd struct{}
 func (c *doctorCmd) Run(a *app) error {
 	var findings doctor.Findings
 	if n, err := node.Open(); err != nil {
-		findings.Fault("configuration", err.Error(), "mend that line; until then no GPU job starts on this host")
+		findings.Fault("configuration", err.Error(), "fix that line; until then no GPU job starts on this host")
 	} else {
 		s := findScheduler(a, n.Config)
 		findings = doctor.Host(a.ctx, n, a.environ, s != nil)

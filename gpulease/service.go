@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"strings"
-	"time"
 
 	"github.com/gpulease/gpulease/internal/hook"
-	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -26,13 +24,7 @@ func (c *drainCmd) Run(a *app) error {
 	if len([]rune(c.Reason)) > reasonLimit {
 		return fmt.Errorf("the reason is longer than %d characters; shorten it", reasonLimit)
 	}
-	return service(a, c.GPUs, func(n *node.Node, devices node.View) error {
-		var drains []ledger.Drain
-		for _, d := range devices {
-			drains = append(drains, ledger.Drain{ID: d.ID(), Reason: c.Reason, Time: time.Now()})
-		}
-		return n.Drain(a.ctx, drains)
-	})
+	return service(a, c.GPUs, func(n *node.Node, view, named node.View) error { return n.Drain(a.ctx, view, named, c.Reason) })
 }
 
 type resumeCmd struct {
@@ -40,11 +32,11 @@ type resumeCmd struct {
 }
 
 func (c *resumeCmd) Run(a *app) error {
-	return service(a, c.GPUs, func(n *node.Node, devices node.View) error { return n.Resume(a.ctx, devices) })
+	return service(a, c.GPUs, func(n *node.Node, view, named node.View) error { return n.Resume(a.ctx, view, named) })
 }
 
 // service changes the named devices, then prints how each stands.
-func service(a *app, names []string, change func(*node.Node, node.View) error) error {
+func service(a *app, names []string, change func(n *node.Node, view, named node.View) error) error {
 	n, err := node.Open()
 	if err != nil {
 		return err
@@ -61,10 +53,11 @@ func service(a *app, names []string, change func(*node.Node, node.View) error) e
 		}
 		devices = append(devices, named...)
 	}
-	if err := change(n, devices); err != nil {
+	if err := change(n, view, devices); err != nil {
 		return needsRoot(err)
 	}
-	if view, err = n.Look(a.ctx, probe.Occupancy); err != nil {
+	view, err = n.Look(a.ctx, probe.Occupancy)
+	if err != nil {
 		return err
 	}
 	for _, d := range devices {

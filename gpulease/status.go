@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -79,8 +80,11 @@ func (c *statusCmd) show(a *app, w io.Writer, n *node.Node, colour bool) error {
 
 func (c *statusCmd) look(a *app, n *node.Node) (table, error) {
 	if !c.Cluster {
-		view, err := n.Look(a.ctx, probe.Full)
-		return status.Describe(n, view), err
+		p, probeErr := n.Probe(a.ctx, probe.Full)
+		facts, err := n.Gather(p.GPUs)
+		report := status.Describe(n, node.Judge(facts, n.Config), facts.Gates)
+		report.NameWaiters(status.NewClaimants(n.Gates, facts.Gates))
+		return report, cmp.Or(probeErr, err)
 	}
 	s := findScheduler(a, n.Config)
 	if s == nil {

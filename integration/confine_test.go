@@ -52,7 +52,7 @@ func TestAConfinedJobCannotOpenAnotherGPU(t *testing.T) {
 				jobs = append(jobs, alice.Qsub("-q", "all.q@node1", "-l", test.request, script, "work"))
 				c.Started(jobs[i])
 				contains(t, alice.Log(jobs[i]), test.want)
-				groups = append(groups, c.Ledger("node1").Leases[i].Cgroups...)
+				groups = append(groups, confine.Group(c.Ledger("node1").Leases[i].Cgroups[0]))
 			}
 			equal(t, "cgroups", len(groups), 3)
 			contains(t, alice.On("node1").Must("gpulease", "env", jobs[1]), "export CUDA_VISIBLE_DEVICES=GPU-node1-1;")

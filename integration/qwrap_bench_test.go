@@ -31,7 +31,7 @@ func (w workstation) probeMs() float64 {
 	h := w.hook()
 	return medianMs(21, func() time.Duration {
 		began := time.Now()
-		_, err := h.Cards(context.Background(), probe.Occupancy)
+		_, err := h.Probe(context.Background(), probe.Occupancy)
 		w.Check(err)
 		return time.Since(began)
 	})

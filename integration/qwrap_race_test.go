@@ -108,7 +108,7 @@ func race(t *testing.T, number int) {
 		request := place.Request{Count: 1 + random.IntN(5)/4}
 		if os.Getuid() != 0 {
 			busy := []wrap.Busy{wrap.Wait, wrap.Fail}[random.IntN(2)]
-			grant, err := wrap.Wrapper{Node: n, Log: io.Discard, Options: wrap.Options{Request: request, Busy: busy, Quiet: true}}.Claim(t.Context())
+			grant, err := wrap.Wrapper{Node: n, Log: &wrap.Log{Out: io.Discard}, Options: wrap.Options{Request: request, Busy: busy, Quiet: true}}.Claim(t.Context())
 			if err == nil {
 				use("users", gpu.IDs(grant.Devices))
 				claim.CloseAll(grant.Gates)

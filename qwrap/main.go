@@ -27,12 +27,15 @@ func main() {
 }
 
 func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) error {
-	w := wrap.Wrapper{Environ: environ, Log: stderr, Schedulers: []wrap.Scheduler{
+	w := wrap.Wrapper{Environ: environ, Log: &wrap.Log{Out: stderr}, Schedulers: []wrap.Scheduler{
 		sgeqwrap.Scheduler{Environ: environ},
 		&pbsqwrap.Scheduler{Environ: environ},
 	}}
 	if len(args) > 0 && args[0] == wrap.KeeperFlag {
 		return w.Keep(ctx, args[1:])
+	}
+	if os.Getpid() == 1 {
+		return w.RunAsInit(os.Args)
 	}
 	in, err := cli.Parse(args, stdout)
 	switch {
@@ -44,7 +47,8 @@ func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) 
 		return wrap.Submit(ctx, w.Schedulers, in.Flags, in.Command)
 	}
 	w.Options = in.Options
-	if w.Node, err = node.Open(); err != nil {
+	w.Node, err = node.Open()
+	if err != nil {
 		return &wrap.Exit{Status: wrap.StatusUsage, Err: err}
 	}
 	if !in.Inside {

@@ -3,14 +3,19 @@ package claim
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"hash/fnv"
 	"io"
 	"os"
+	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // ErrTaken is returned for a gate that another process holds.
@@ -18,7 +23,6 @@ var ErrTaken = errors.New("its gate is held")
 
 // Gates are claims that need no rights and no cleaning up. Each is a listening socket in
 // Linux's abstract namespace, which the kernel frees when its last descriptor is closed.
-// A GPU's gate is named by its identity.
 type Gates struct{ prefix string }
 
 // Peer is the process that opened a gate, as the kernel names it.
@@ -26,9 +30,12 @@ type Peer struct{ PID, UID int }
 
 // ForHost returns the gates that go with a state directory. Installations with different
 // state directories do not see each other's.
-func ForHost(stateDir string) Gates {
+func ForHost(stateDir string) Gates { return Gates{}.Within(stateDir) }
+
+// Within returns gates that are apart from all others, for sharing out one allocation.
+func (g Gates) Within(allocation string) Gates {
 	scope := fnv.New64a()
-	scope.Write([]byte(stateDir))
+	scope.Write([]byte(g.prefix + allocation))
 	return Gates{prefix: fmt.Sprintf("@gpulease/%016x/", scope.Sum64())}
 }
 
@@ -58,19 +65,6 @@ func (g Gates) Bind(name string) (*os.File, error) {
 	})
 }
 
-// BindAll takes all the gates or none. Beside an error it names the gate that failed.
-func (g Gates) BindAll(names []string) (held []*os.File, failed string, err error) {
-	for _, name := range names {
-		gate, err := g.Bind(name)
-		if err != nil {
-			CloseAll(held)
-			return nil, name, err
-		}
-		held = append(held, gate)
-	}
-	return held, "", nil
-}
-
 // CloseAll lets go of gates.
 func CloseAll(gates []*os.File) {
 	for _, gate := range gates {
@@ -94,8 +88,29 @@ func (g Gates) Connect(name string) (*os.File, Peer, error) {
 	return conn, holder, err
 }
 
-// List returns the names of the gates that are held, as a set.
-func (g Gates) List() (map[string]bool, error) {
+// Peer names the process that opened a gate.
+func (g Gates) Peer(name string) (Peer, error) {
+	conn, peer, err := g.Connect(name)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return peer, err
+}
+
+// Ended reports whether the process is known to be gone. Its gate may live on in other processes.
+func (p Peer) Ended() bool {
+	process, err := proc.Stat(p.PID)
+	return p.PID > 0 && (process.Zombie || err != nil && !proc.ID{PID: p.PID}.Alive())
+}
+
+// List is the gates that are held: each name, with its socket's inode.
+type List map[string]string
+
+// Has reports whether a gate is held.
+func (l List) Has(name string) bool { return l[name] != "" }
+
+// List returns the gates that are held now.
+func (g Gates) List() (List, error) {
 	table, err := os.Open("/proc/net/unix")
 	if err != nil {
 		return nil, err
@@ -105,16 +120,41 @@ func (g Gates) List() (map[string]bool, error) {
 }
 
 // parseTable skips connected sockets: an accepted one bears the gate's name, and may outlive it.
-func (g Gates) parseTable(table io.Reader) (map[string]bool, error) {
+func (g Gates) parseTable(table io.Reader) (List, error) {
 	const stream, unconnected = "0001", "01"
-	names := map[string]bool{}
+	list, prefix := List{}, []byte(" "+g.prefix)
 	lines := bufio.NewScanner(table)
 	for lines.Scan() {
-		if head, name, found := strings.Cut(lines.Text(), " "+g.prefix); found {
-			if fields := strings.Fields(head); len(fields) == 7 && fields[4] == stream && fields[5] == unconnected {
-				names[name] = true
+		if head, name, found := bytes.Cut(lines.Bytes(), prefix); found {
+			if fields := strings.Fields(string(head)); len(fields) == 7 && fields[4] == stream && fields[5] == unconnected {
+				list[string(name)] = fields[6]
 			}
 		}
 	}
-	return names, lines.Err()
+	return list, lines.Err()
+}
+
+// ListAfterKeepers is List, once the keepers of commands that have just ended have let go.
+// A GPU is then free for whatever a script starts next.
+func (g Gates) ListAfterKeepers() (List, error) {
+	list, err := g.List()
+	deadline, waited := time.Now().Add(time.Second), false
+	for name := range list {
+		rest, isKeeper := strings.CutPrefix(name, "keeper/")
+		pid, _, _ := strings.Cut(rest, "/")
+		if number, _ := strconv.Atoi(pid); !isKeeper || !(Peer{PID: number}).Ended() {
+			continue
+		}
+		waited = true
+		if conn, peer, err := g.Connect(name); err == nil {
+			if peer.Ended() && conn.SetReadDeadline(deadline) == nil {
+				_, _ = conn.Read(make([]byte, 1))
+			}
+			_ = conn.Close()
+		}
+	}
+	if waited {
+		return g.List()
+	}
+	return list, err
 }

@@ -3,163 +3,189 @@ package claim
 import (
 	"cmp"
 	"fmt"
-	"hash/fnv"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/watch"
 )
 
-// Beside the gates of GPUs, qwrap holds gates whose names are notices to others:
-//
-//	claim/TICKET/JOB         a qwrap, from its start to its command's end
-//	line/TICKET/COUNT/CARDS  a qwrap that waits
-//	keeper/PID/TICKET        the keeper of that qwrap's gates, which lets go of this one last
-//
-// Anyone can put up any notice, so what matters is checked against the gate's Holder.
-
-// Ticket names one qwrap at one moment. Earlier tickets sort first.
-type Ticket string
-
+// Only the front of the line watches the GPUs. A waiter whose units are all wanted by earlier ones sleeps,
+// connected to the nearest of those. Its depth is one more than theirs, and 0 at the front.
+// Depth 1 looks at the GPUs too, to notice a waiter that leaves them unused.
+// The deeper ones only ask, ever more rarely, whether the waiter before them still answers.
 const (
-	ticketDigits = 16 // of its time; the pid follows
-	jobLimit     = 48 // what is left of a socket name's 107 bytes
-	settleLimit  = time.Second
+	// Nothing announces the end of outside use. A process that has died takes a moment to leave its GPU.
+	firstPause    = 40 * time.Millisecond
+	pause         = 2 * time.Second
+	pausePerDepth = 50 * time.Millisecond
+	// A change of depth is passed on at once up to this depth.
+	toldDepth = 16
+
+	answerTime = 750 * time.Millisecond
+	// turnTime is how long a waiter may be busy with one look, or leave enough free GPUs untaken.
+	turnTime = 3 * time.Second
 )
 
-// NewTicket returns a ticket for now.
-func NewTicket() Ticket {
-	return Ticket(fmt.Sprintf("%0*x%06x", ticketDigits, int64(uptime()), os.Getpid()))
+// Situation is what a qwrap knows of the units in one look.
+type Situation struct {
+	Gates           List
+	Count           int
+	Wanted          []gpu.Device // those that could serve it, in service or not
+	InService, Free []gpu.Device
+	// Holders lists, by unit, the gates that hold it. Leased marks those that the ledger holds.
+	Holders map[string][]string
+	Leased  map[string]bool
+	// Special is set when something may serve this qwrap that serves no earlier one, so that it must not sleep.
+	Special bool
 }
 
-func uptime() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
-	return time.Duration(now.Nano())
+// Line is one qwrap's part in the line.
+type Line struct {
+	Gates    Gates
+	Ticket   Ticket
+	StateDir string
+	Place    int // from 1
+
+	latest Situation
+	ahead  map[string]Waiter // by unit, the nearest earlier waiter that wants it
+	// ready holds, for earlier waiters, since when enough GPUs have been free for them.
+	ready map[Ticket]time.Time
+	links map[string]*Link // by gate
+	// silent holds the gates of waiters that do not answer. Their links stay, to tell when they do.
+	silent map[string]bool
+	events chan struct{}
+	ledger *watch.Dirs
+	pause  time.Duration
+
+	own       Bound
+	server    *Server
+	shown     string       // what later waiters have gone to sleep on
+	depth     atomic.Int64 // both are read by the server
+	busySince atomic.Int64 // as uptime; 0 while it sleeps
 }
 
-// Time is when the ticket was drawn.
-func (t Ticket) Time() time.Time {
-	drawn, _ := strconv.ParseInt(string(t[:min(len(t), ticketDigits)]), 16, 64)
-	return time.Now().Add(time.Duration(drawn) - uptime())
-}
-
-// Within returns gates that are apart from all others, for sharing out one allocation.
-func (g Gates) Within(allocation string) Gates {
-	scope := fnv.New64a()
-	scope.Write([]byte(g.prefix + allocation))
-	return Gates{prefix: fmt.Sprintf("@gpulease/%016x/", scope.Sum64())}
-}
-
-// Peer names the process that opened a gate.
-func (g Gates) Peer(name string) (Peer, error) {
-	conn, holder, err := g.Connect(name)
-	if err == nil {
-		_ = conn.Close()
+// Kept returns, by identity, the units that are left to earlier waiters, each with the reason.
+func (l *Line) Kept(now Situation) map[string]string {
+	if l.links == nil {
+		l.links, l.events = map[string]*Link{}, make(chan struct{}, 1)
 	}
-	return holder, err
-}
+	l.latest = now
+	l.dropLinks(func(_ string, link *Link) bool { return link.Closed() })
+	earlier := slices.DeleteFunc(now.Gates.Waiters(), func(w Waiter) bool { return w.Ticket >= l.Ticket })
+	l.Place = len(earlier) + 1
+	l.findAhead(l.withoutLate(earlier))
 
-// Claim is the notice of one qwrap.
-type Claim struct {
-	Ticket Ticket
-	Job    string // empty outside a job
-}
-
-// NewClaim returns a claim with a new ticket.
-func NewClaim(job string) Claim { return Claim{NewTicket(), ShortJob(job)} }
-
-// ShortJob cuts a job's id to what fits into the name of a gate.
-func ShortJob(job string) string { return job[:min(len(job), jobLimit)] }
-
-// Gate is the name of the claim's gate.
-func (c Claim) Gate() string { return "claim/" + string(c.Ticket) + "/" + c.Job }
-
-// Claims picks the claims out of a list of gates.
-func Claims(held map[string]bool) []Claim {
-	var claims []Claim
-	for name := range held {
-		if parts := strings.SplitN(name, "/", 3); len(parts) == 3 && parts[0] == "claim" {
-			claims = append(claims, Claim{Ticket(parts[1]), parts[2]})
+	kept := map[string]string{}
+	for id, w := range l.ahead {
+		if w.enough(now.InService) {
+			kept[id] = fmt.Sprintf("kept for number %d in line", slices.Index(earlier, w)+1)
 		}
 	}
-	return claims
+	return kept
 }
 
-// Cards is a set of card indices.
-type Cards uint64
-
-// Card is the set of one card.
-func Card(index int) Cards { return 1 << (index % 64) }
-
-// Waiter is a place in the waiting line.
-type Waiter struct {
-	Ticket Ticket
-	Count  int
-	// Cards are those that could serve the waiter, which later ones leave alone.
-	Cards Cards
+// withoutLate leaves out the waiters that have not taken their turn. It also leaves out those that wait
+// for a repair, unless this qwrap waits for the same one.
+func (l *Line) withoutLate(earlier []Waiter) []Waiter {
+	before, own := l.ready, NewWaiter(l.Ticket, l.latest.Count, l.latest.Wanted)
+	l.ready = map[Ticket]time.Time{}
+	return slices.DeleteFunc(slices.Clone(earlier), func(w Waiter) bool {
+		if !w.enough(l.latest.Free) {
+			return !w.enough(l.latest.InService) && !w.servedBefore(own)
+		}
+		l.ready[w.Ticket] = cmp.Or(before[w.Ticket], time.Now())
+		return time.Since(l.ready[w.Ticket]) > turnTime
+	})
 }
 
-// Gate is the name of the waiter's gate.
-func (w Waiter) Gate() string { return fmt.Sprintf("line/%s/%d/%x", w.Ticket, w.Count, w.Cards) }
+// findAhead finds, for each wanted unit, the nearest of the waiters that wants it and answers.
+func (l *Line) findAhead(waiters []Waiter) {
+	slices.Reverse(waiters)
+	l.silent = map[string]bool{}
+	for more := 16; ; more *= 16 {
+		l.ahead = map[string]Waiter{}
+		for _, d := range l.latest.Wanted {
+			if i := slices.IndexFunc(waiters, func(w Waiter) bool { return w.Wants(d) && l.mayAnswer(w) }); i >= 0 {
+				l.ahead[d.ID()] = waiters[i]
+			}
+		}
+		if l.awaitAnswers() {
+			return
+		}
+		for _, w := range waiters[:min(more, len(waiters))] { // a whole sweep may be stopped, so ask many at once
+			l.mayAnswer(w)
+		}
+	}
+}
 
-// Line picks the waiters out of a list of gates, first come first.
-func Line(held map[string]bool) []Waiter {
-	var line []Waiter
-	for name := range held {
-		if parts := strings.Split(name, "/"); len(parts) == 4 && parts[0] == "line" {
-			count, _ := strconv.Atoi(parts[2])
-			cards, _ := strconv.ParseUint(parts[3], 16, 64)
-			if waiter := (Waiter{Ticket(parts[1]), count, Cards(cards)}); count > 0 && waiter.Gate() == name {
-				line = append(line, waiter)
+// mayAnswer connects to a waiter, and reports false once it is known not to answer.
+func (l *Line) mayAnswer(w Waiter) bool {
+	link := l.link(w.Gate())
+	switch {
+	case link == nil:
+		return false
+	case w.old:
+		p, _ := proc.Stat(link.PID)
+		return !p.Stopped
+	}
+	if _, given := link.Answer(); link.Asked.IsZero() || given && time.Since(link.Asked) > pause/2 {
+		link.Ask()
+	}
+	_, given := link.Answer()
+	l.silent[w.Gate()] = !given && (link.Closed() || time.Since(link.Asked) >= answerTime)
+	return !l.silent[w.Gate()]
+}
+
+// awaitAnswers reports whether each waiter ahead has answered in time.
+func (l *Line) awaitAnswers() bool {
+	for _, w := range l.ahead {
+		for link := l.links[w.Gate()]; !w.old; {
+			if _, given := link.Answer(); given {
+				break
+			}
+			if link.Closed() || time.Since(link.Asked) >= answerTime {
+				return false
+			}
+			select {
+			case <-l.events:
+			case <-time.After(answerTime - time.Since(link.Asked)):
 			}
 		}
 	}
-	slices.SortFunc(line, func(a, b Waiter) int { return cmp.Compare(a.Ticket, b.Ticket) })
-	// For a moment, a waiter whose cards change has two gates.
-	return slices.CompactFunc(line, func(a, b Waiter) bool { return a.Ticket == b.Ticket })
+	return true
 }
 
-// KeeperGate names the gate of this process's keeper.
-func KeeperGate() string { return fmt.Sprintf("keeper/%d/%s", os.Getpid(), NewTicket()) }
-
-// Settle gives the keepers of commands that have just ended the moment that they need to
-// let go, so that a GPU is free for whatever a script starts next. It returns the gates that are held.
-func (g Gates) Settle() (map[string]bool, error) {
-	held, err := g.List()
-	deadline, waited := time.Now().Add(settleLimit), false
-	for name := range held {
-		var pid int
-		if _, err := fmt.Sscanf(name, "keeper/%d/", &pid); err != nil || !(Peer{PID: pid}).Ended() {
-			continue
+// link returns nil for a gate that cannot be reached. Connections are kept from look to look,
+// since those to a gate that nobody serves would pile up in its backlog.
+func (l *Line) link(gate string) *Link {
+	if l.links[gate] == nil {
+		link, err := l.Gates.Link(gate, l.events)
+		if err != nil {
+			return nil
 		}
-		waited = true
-		if conn, holder, err := g.Connect(name); err == nil {
-			if holder.Ended() && conn.SetReadDeadline(deadline) == nil {
-				_, _ = conn.Read(make([]byte, 1))
-			}
-			_ = conn.Close()
+		l.links[gate] = link
+	}
+	return l.links[gate]
+}
+
+func (l *Line) dropLinks(drop func(gate string, link *Link) bool) {
+	for gate, link := range l.links {
+		if drop(gate, link) {
+			link.Close()
+			delete(l.links, gate)
 		}
 	}
-	if waited {
-		return g.List()
+}
+
+// Leave gives up the place. The ticket gives it back.
+func (l *Line) Leave() {
+	l.own.Close()
+	l.dropLinks(func(string, *Link) bool { return true })
+	if l.ledger != nil {
+		go l.ledger.Close() // the kernel takes milliseconds to end a watch
 	}
-	return held, err
-}
-
-// Ended reports whether the holder is known to be gone. Its gate may live on in other processes.
-func (h Peer) Ended() bool {
-	p, err := proc.Stat(h.PID)
-	return h.PID > 0 && (p.Zombie || err != nil && !proc.ID{PID: h.PID}.Alive())
-}
-
-// Stopped reports whether the holder is suspended, as by Ctrl-Z.
-func (h Peer) Stopped() bool {
-	p, _ := proc.Stat(h.PID)
-	return p.Stopped
+	l.own, l.server, l.ledger, l.ahead, l.shown = nil, nil, nil, nil, ""
 }

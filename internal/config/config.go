@@ -45,12 +45,13 @@ type GPUs struct {
 
 // Job says what a job gets beside its GPUs.
 type Job struct {
-	Announce      bool `toml:"announce"`
-	Summary       bool `toml:"summary"`
-	UUIDs         bool `toml:"uuids"`
-	CPUNice       Nice `toml:"cpu_nice"`
-	ExclusiveMode bool `toml:"exclusive_mode"`
-	KillLeftovers bool `toml:"kill_leftovers"`
+	Announce       bool `toml:"announce"`
+	Summary        bool `toml:"summary"`
+	UUIDs          bool `toml:"uuids"`
+	CPUNice        Nice `toml:"cpu_nice"`
+	ExclusiveMode  bool `toml:"exclusive_mode"`
+	KillLeftovers  bool `toml:"kill_leftovers"`
+	NameConvention bool `toml:"name_convention"`
 }
 
 // Health configures the site's health check, and which Xids withhold a GPU for how long.
@@ -95,7 +96,7 @@ func Default() Config {
 		// Eight cards without persistence mode can need 30 s to start, and a host with MIG takes two calls.
 		Probe:  Probe{Source: Auto, Sysfs: "/sys", Timeout: Duration{90 * time.Second}, Interval: Duration{15 * time.Second}},
 		GPUs:   GPUs{BusyMemory: Size{64 << 20}, DesktopPrograms: desktopPrograms()},
-		Job:    Job{Announce: true, Summary: true},
+		Job:    Job{Announce: true, Summary: true, NameConvention: true},
 		Health: Health{Timeout: Duration{10 * time.Minute}, Xids: hardwareXids(), XidHold: Duration{24 * time.Hour}},
 		Usage:  Usage{MaxSize: Size{64 << 20}},
 	}

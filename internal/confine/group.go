@@ -5,6 +5,7 @@
 package confine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -37,7 +38,7 @@ var ErrBusy = errors.New("processes remain in it")
 
 // Group is a job's cgroup. The zero value stands for none: leaving and removing it do nothing.
 type Group struct {
-	Path string `json:"path"`
+	Path string
 }
 
 // Enter creates the group if need be, denies it every GPU but those with the given minor
@@ -54,6 +55,17 @@ func (g Group) Enter(pid int, minors []int) error {
 }
 
 func (g Group) enter(pid int, minors []int) error {
+	root, err := proc.Stat(pid)
+	if err != nil {
+		return err
+	}
+	if err := g.create(minors); err != nil {
+		return err
+	}
+	return g.moveTree(root)
+}
+
+func (g Group) create(minors []int) error {
 	if err := g.check(); err != nil {
 		return err
 	}
@@ -61,10 +73,6 @@ func (g Group) enter(pid int, minors []int) error {
 		if minor < 0 || minor >= modesetMinor {
 			return fmt.Errorf("%d is not the minor number of a GPU", minor)
 		}
-	}
-	root, err := proc.Stat(pid)
-	if err != nil {
-		return err
 	}
 	parent := filepath.Dir(g.Path)
 	var fsInfo unix.Statfs_t
@@ -84,10 +92,7 @@ func (g Group) enter(pid int, minors []int) error {
 	if err := os.Chmod(g.Path, 0o755); err != nil {
 		return err
 	}
-	if err := restrict(g.Path, minors); err != nil {
-		return err
-	}
-	return g.moveTree(root)
+	return restrict(g.Path, minors)
 }
 
 // moveTree moves a process tree in, parents first, until a whole pass finds no process outside.
@@ -240,4 +245,13 @@ func write(dir, name string, lines ...string) error {
 		}
 	}
 	return nil
+}
+
+// Try makes a group below the caller's cgroup, restricts it and removes it, to see that a job could be confined.
+func Try() error {
+	g, err := Plan(os.Getpid(), "trial-"+strconv.Itoa(os.Getpid()))
+	if err != nil {
+		return err
+	}
+	return cmp.Or(g.create(nil), g.Remove())
 }

@@ -116,10 +116,3 @@ func HidesGPUs() bool {
 	return strings.Contains(string(cgroups), "/"+prefix) ||
 		slices.ContainsFunc(nodes, func(node string) bool { return errors.Is(syscall.Access(node, unix.R_OK), unix.EPERM) })
 }
-
-// Contains reports whether a process is in the group, or in one below it.
-func (g Group) Contains(pid int) bool {
-	cgroups, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup")
-	name := "/" + filepath.Base(g.Path)
-	return strings.Contains(string(cgroups), name+"\n") || strings.Contains(string(cgroups), name+"/")
-}

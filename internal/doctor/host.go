@@ -20,19 +20,11 @@ import (
 // Host checks this host. In a cluster it may well have no GPU.
 func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (f Findings) {
 	f.OK("configuration", describeConfig(n.Tree.Config()))
-	checkOwnership(&f, n, inCluster)
+	stored := checkStore(&f, n, inCluster)
 	if check := string(n.Config.Health.Check); check != "" {
 		if _, err := exec.LookPath(check); err != nil {
 			f.Warn("health check", err.Error()+"; jobs here run untested", "install it, or remove check from [health]")
 		}
-	}
-	if drains, _ := n.Store.ReadDrains(); n.Config.Health.Check != "" && drains.BrokenCheck.Status != 0 {
-		f.Fault("health check", "it fails alike on every GPU, so jobs here run untested: "+drains.BrokenCheck.Detail,
-			"run it by hand with the argument 0, and repair or rebuild it; this finding goes when it next passes for a job")
-	}
-	ledger, err := n.Store.Read()
-	if err != nil {
-		f.Fault("ledger", err.Error(), "if this lasts, see that the load sensor or the periodic hook runs")
 	}
 
 	// A longer deadline tells a slow driver from one that hangs.
@@ -47,7 +39,7 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 	absent := errors.Is(err, probe.ErrNoDriver) || err == nil && len(inventory.GPUs) == 0 ||
 		n.Config.Probe.Source == config.Simulate && errors.Is(err, os.ErrNotExist)
 	switch {
-	case absent && inCluster && len(ledger.Seen) == 0:
+	case absent && inCluster && len(stored.Seen) == 0:
 		f.OK("driver", "this host has no GPU; run gpulease doctor on a GPU host too")
 		return f
 	case absent && err == nil:
@@ -63,13 +55,15 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 	f.OK("driver", fmt.Sprintf("%s, version %s, read through %s", text.Count(len(inventory.GPUs), "GPU"), cmp.Or(inventory.Driver, "unknown"), inventory.Source))
 	checkSpeed(&f, took, n.Config.Probe.Timeout.Duration)
 	if inventory.Fallback != "" {
-		f.Warn("NVML", "nvidia-smi stands in, which is slower, because: "+inventory.Fallback,
+		f.Warn("NVML", "nvidia-smi is the fallback, which is slower, because: "+inventory.Fallback,
 			"build nvmlprobe on this system (make install), or name libnvidia-ml.so.1 as nvml under [probe]")
 	}
-	if view, err := n.Survey(inventory.GPUs, &ledger); err != nil {
-		f.Fault("drains", err.Error(), "mend it as that says; until then no GPU is given out")
-	} else {
-		checkDevices(&f, view)
+	facts, _ := n.Gather(inventory.GPUs) // checkStore has reported its errors
+	checkDevices(&f, node.Judge(facts, n.Config))
+	if os.Geteuid() == 0 && (!stored.Missing || facts.Gates.HooksRun()) {
+		if err := n.TryGrant(inventory); err != nil {
+			f.Fault("hooks", "they cannot give out a GPU, so this host offers none: "+err.Error(), "as that says")
+		}
 	}
 	if old, _ := filepath.Glob("/tmp/lock-gpu[0-9]*"); len(old) > 0 && n.Config.GPUs.LegacyLocks == "" {
 		f.Warn("rival hooks", old[0]+" is a lock of the sge-gpuprolog scripts, and is not respected",
@@ -119,7 +113,7 @@ func checkDevices(f *Findings, view node.View) {
 		if g.Persistence != nil && !*g.Persistence {
 			f.Warn(topic, "persistence mode is off, so each probe and each job may wait seconds for the driver", "systemctl enable --now nvidia-persistenced, or nvidia-smi -pm 1")
 		}
-		if g.ComputeMode == gpu.ModeExclusive && g.Lease == nil {
+		if g.ComputeMode == gpu.ModeExclusive && !g.Has(node.Job) {
 			f.Warn(topic, "its compute mode is exclusive, so only one process of a job can use it", fmt.Sprintf("unless that is meant: nvidia-smi -i %d -c DEFAULT", g.Index))
 		}
 	}

@@ -33,6 +33,8 @@ type Device struct {
 	// and is nil for a whole card.
 	Index int  `json:"-"`
 	Slice *int `json:"-"`
+	// Card is the identity of the card that a unit is, or is part of.
+	Card string `json:"-"`
 
 	UUID       string  `json:"uuid,omitempty"`
 	BusID      string  `json:"bus_id,omitempty"` // as in sysfs: 0000:03:00.0
@@ -151,10 +153,10 @@ func (d Device) Label() string {
 }
 
 // Is reports whether name is the device's label, UUID or bus id, in any letter case.
-// A card's label and bus id also name its slices.
+// A card's label, UUID and bus id also name its slices.
 func (d Device) Is(name string) bool {
 	return name != "" && (name == d.Label() || name == strconv.Itoa(d.Index) ||
-		strings.EqualFold(name, d.UUID) || strings.EqualFold(name, d.BusID))
+		strings.EqualFold(name, d.UUID) || strings.EqualFold(name, d.Card) || strings.EqualFold(name, d.BusID))
 }
 
 // Model is the name without vendor words or spaces, so that a job can ask for it:

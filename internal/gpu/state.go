@@ -16,4 +16,9 @@ type Candidate struct {
 	Device
 	State  State
 	Reason string
+	// Excluded is set for a device that is no part of the pool.
+	Excluded bool
+	// NoGuests is set where not even a command that would share may run: on a job's GPU, or a faulty one.
+	NoGuests bool
+	Commands int // how many qwrap commands hold it
 }

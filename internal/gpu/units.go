@@ -14,7 +14,7 @@ func Units(cards []Device) []Device {
 	slices.SortStableFunc(cards, func(a, b Device) int { return cmp.Compare(a.BusID, b.BusID) })
 	var units []Device
 	for i, card := range cards {
-		card.Index = i
+		card.Index, card.Card = i, card.ID()
 		if len(card.Slices) == 0 {
 			units = append(units, card)
 		}
@@ -79,4 +79,11 @@ func sameInstance(a, b Device) bool {
 	}
 	part, whole := computeShare(b.Name)
 	return part < whole && b.MemoryUsedMiB != nil && *a.MemoryUsedMiB == *b.MemoryUsedMiB
+}
+
+// Covers reports whether a record that names a unit and its card applies to d, one of a host's units.
+// If that unit is gone, as after a change of MIG slices, the record covers the whole card.
+func Covers(unit, card string, d Device, units []Device) bool {
+	gone := func() bool { return !slices.ContainsFunc(units, func(u Device) bool { return u.ID() == unit }) }
+	return unit == d.ID() || cmp.Or(card, unit) == d.Card && gone()
 }

@@ -12,6 +12,8 @@ type Findings struct {
 	Passed bool           // on some device
 	Failed []ledger.Drain // each with its exit status
 	Detail string         // of the last failure
+	// Untested says why the check could not test, where the fault is its own.
+	Untested string
 	// Limited is set when the check ran within a job's memory limit. A failure then counts
 	// only beside a pass, so that no job can take healthy devices out of service.
 	Limited bool
@@ -24,19 +26,23 @@ type Conclusion struct {
 	CheckAtFault bool
 }
 
-// Conclude applies findings to the stored drains, apart from the new quarantines, which it returns.
+// Conclude applies findings to the stored drains.
 // inService lists the host's devices that nothing but a quarantine keeps from jobs.
 func Conclude(stored *ledger.Drains, f Findings, inService []gpu.Device) Conclusion {
+	f.Failed = slices.Clone(f.Failed)
+	for i, drain := range f.Failed {
+		if k := slices.IndexFunc(inService, func(d gpu.Device) bool { return d.ID() == drain.ID }); k >= 0 {
+			f.Failed[i].Card = inService[k].Card
+		}
+	}
 	switch {
 	case f.Passed: // so the check works, and every failure is its device's
-		failed := slices.Clone(f.Failed)
-		for _, drains := range [][]ledger.Drain{stored.Drains, failed} {
+		for _, drains := range [][]ledger.Drain{stored.Drains, f.Failed} {
 			for i := range drains {
 				drains[i].Status = 0
 			}
 		}
 		stored.BrokenCheck = ledger.BrokenCheck{}
-		return Conclusion{Quarantine: failed}
 	case len(f.Failed) > 0 && failsEverywhere(slices.Concat(f.Failed, stored.Drains), inService):
 		if status := f.Failed[0].Status; !f.Limited {
 			stored.Drains = slices.DeleteFunc(stored.Drains, func(d ledger.Drain) bool { return d.Status == status })
@@ -45,7 +51,10 @@ func Conclude(stored *ledger.Drains, f Findings, inService []gpu.Device) Conclus
 		return Conclusion{CheckAtFault: true}
 	case f.Limited:
 		return Conclusion{}
+	case len(f.Failed) == 0 && stored.BrokenCheck.Status == 0:
+		stored.BrokenCheck.Detail = f.Untested
 	}
+	stored.Add(f.Failed...)
 	return Conclusion{Quarantine: f.Failed}
 }
 

@@ -11,19 +11,19 @@ import (
 )
 
 // Admit is called for each process that is about to become the job or a task of it. It adds
-// the process's trail to the lease and, where that is on, confines it to the lease's GPUs.
+// the process's marks to the lease and, where that is on, confines it to the lease's GPUs.
 // After an error the process must not run.
-func (h Hook) Admit(ctx context.Context, l ledger.Lease, pid int, trail ledger.Marks) error {
+func (h Hook) Admit(ctx context.Context, l ledger.Lease, pid int, marks ledger.Marks) error {
 	if !h.Config.Confine.Enabled {
-		if len(trail.Groups)+len(trail.Sessions) == 0 {
+		if len(marks.Groups)+len(marks.Sessions) == 0 {
 			return nil
 		}
-		if err := h.amend(ctx, l, func(l *ledger.Lease) { l.Marks.Add(trail) }); err != nil {
+		if err := h.amend(ctx, &l, func(l *ledger.Lease) { l.Marks.Add(marks) }); err != nil {
 			syslog.Warn(fmt.Sprintf("job %s of %s: a task is not recorded: %v", l.Job, l.User, err))
 		}
 		return nil
 	}
-	if err := h.confine(ctx, l, pid, trail); err != nil {
+	if err := h.confine(ctx, l, pid, marks); err != nil {
 		err = fmt.Errorf("the job cannot be confined, and does not run unconfined: %w", err)
 		syslog.Warn(fmt.Sprintf("job %s of %s: %v", l.Job, l.User, err))
 		return err
@@ -31,7 +31,7 @@ func (h Hook) Admit(ctx context.Context, l ledger.Lease, pid int, trail ledger.M
 	return nil
 }
 
-func (h Hook) confine(ctx context.Context, l ledger.Lease, pid int, trail ledger.Marks) error {
+func (h Hook) confine(ctx context.Context, l ledger.Lease, pid int, marks ledger.Marks) error {
 	var minors []int
 	for _, held := range l.GPUs {
 		if held.Minor == nil {
@@ -44,26 +44,14 @@ func (h Hook) confine(ctx context.Context, l ledger.Lease, pid int, trail ledger
 		return err
 	}
 	// The group is recorded before it is made, so that no crash can leave one behind.
-	err = h.amend(ctx, l, func(l *ledger.Lease) {
-		l.Marks.Add(trail)
-		if !slices.Contains(l.Cgroups, group) {
-			l.Cgroups = append(l.Cgroups, group)
+	err = h.amend(ctx, &l, func(l *ledger.Lease) {
+		l.Marks.Add(marks)
+		if !slices.Contains(l.Cgroups, ledger.Cgroup(group)) {
+			l.Cgroups = append(l.Cgroups, ledger.Cgroup(group))
 		}
 	})
 	if err != nil {
 		return err
 	}
 	return group.Enter(pid, minors)
-}
-
-// amend changes a live lease, in the ledger and in its receipt.
-func (h Hook) amend(ctx context.Context, l ledger.Lease, change func(*ledger.Lease)) error {
-	return h.Store.Update(ctx, func(ledger *ledger.Ledger) error {
-		stored := ledger.Find(l.Job, l.Run)
-		if stored == nil {
-			return fmt.Errorf("job %s has no lease on this host", l.Job)
-		}
-		change(stored)
-		return stored.WriteReceipt()
-	})
 }

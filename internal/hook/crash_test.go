@@ -102,12 +102,12 @@ func TestTheWriterMayDieAtEveryStep(t *testing.T) {
 				must(t, os.WriteFile(h.Store.StateDir+"/ledger.json", []byte("{"), 0o644))
 			}
 			died = writerDies(t, h.dir, steps)
-			if ledger, err := h.Store.Read(); err == nil && ledger.Holder(id(0)) == nil || err != nil && !damaged {
+			if ledger, err := h.Store.Read(); err == nil && ledger.Find("job1", "") == nil || err != nil && !damaged {
 				t.Fatalf("after step %d, the ledger is %+v, %v", steps, ledger, err)
 			}
 			// The killed job is gone. All that the first job does not hold must be free at once.
 			must(t, os.RemoveAll(h.job(2, 0).Witness.File))
-			if rest, err := h.Acquire(t.Context(), h.job(3, gpuCount-1)); err != nil || rest.Holds(first.GPUs[0].ID) {
+			if rest, err := h.Acquire(t.Context(), h.job(3, gpuCount-1)); err != nil || rest.Held(first.GPUs[0].ID) != nil {
 				t.Fatalf("after step %d, the next job got %+v, %v", steps, rest.Assignment, err)
 			}
 		}

@@ -1,15 +1,11 @@
 package hook
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -18,7 +14,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
@@ -97,138 +92,6 @@ func TestConcurrentLargeRequestsHaveOneWinner(t *testing.T) {
 			t.Fatalf("%d winners, and the ledger is %+v, %v", winners.Load(), ledger, err)
 		}
 	}
-}
-
-// model is who should own what.
-type model struct {
-	host
-	live  map[int][]string // by job number
-	dead  [][]string       // leases that the ledger may still list
-	gates map[string]*os.File
-	busy  map[string]bool
-	next  int
-}
-
-// taken leaves out the leases of dead jobs whose GPUs are all idle: the next flow reclaims those.
-func (m *model) taken() map[string]bool {
-	taken := maps.Clone(m.busy)
-	for name := range m.gates {
-		taken[name] = true
-	}
-	for _, name := range slices.Concat(append(slices.Collect(maps.Values(m.live)), m.dead...)...) {
-		taken[name] = true
-	}
-	return taken
-}
-
-func (m *model) reclaim() {
-	m.dead = slices.DeleteFunc(m.dead, func(ids []string) bool {
-		return !slices.ContainsFunc(ids, func(name string) bool { return m.busy[name] })
-	})
-}
-
-func (m *model) acquire(t *rapid.T) {
-	count := rapid.IntRange(1, gpuCount).Draw(t, "count")
-	m.next++
-	m.reclaim()
-	taken := m.taken()
-	l, err := m.Acquire(context.Background(), m.job(m.next, count))
-	if enough := gpuCount-len(taken) >= count; enough != (err == nil) {
-		t.Fatalf("%d of %d are taken, and a request for %d gave %v", len(taken), gpuCount, count, err)
-	}
-	if err != nil {
-		return
-	}
-	ids := l.Assignment.IDs
-	if len(ids) != count || slices.ContainsFunc(ids, func(name string) bool { return taken[name] }) {
-		t.Fatalf("granted %v while %v are taken", ids, taken)
-	}
-	if again, err := m.Acquire(context.Background(), m.job(m.next, count)); err != nil || !reflect.DeepEqual(again.Assignment, l.Assignment) {
-		t.Fatalf("a repeat gave %+v, %v", again, err)
-	}
-	m.live[m.next] = ids
-}
-
-func (m *model) end(t *rapid.T, epilog bool) {
-	if len(m.live) == 0 {
-		t.Skip()
-	}
-	number := rapid.SampledFrom(slices.Sorted(maps.Keys(m.live))).Draw(t, "job")
-	if epilog && slices.ContainsFunc(m.live[number], func(name string) bool { return m.busy[name] }) {
-		t.Skip() // the epilog would wait for the process to die
-	}
-	job := m.job(number, 0)
-	m.dead = append(m.dead, m.live[number])
-	delete(m.live, number)
-	if epilog {
-		must(t, errors.Join(m.Release(context.Background(), job.Job, job.Run), m.Release(context.Background(), job.Job, job.Run)))
-		m.reclaim()
-	}
-	must(t, os.RemoveAll(job.Witness.File))
-}
-
-// claim does as qwrap does: it binds the gate, then reads the ledger.
-func (m *model) claim(t *rapid.T) {
-	name := id(rapid.IntRange(0, gpuCount-1).Draw(t, "gpu"))
-	gate, err := m.Gates.Bind(name)
-	if held := m.gates[name]; held != nil {
-		if !errors.Is(err, claim.ErrTaken) {
-			t.Fatalf("a second claim gave %v", err)
-		}
-		delete(m.gates, name)
-		must(t, held.Close())
-		return
-	}
-	must(t, err)
-	ledger, err := m.Store.Read()
-	must(t, err)
-	if ledger.Holder(name) != nil {
-		must(t, gate.Close())
-	} else {
-		m.gates[name] = gate
-	}
-}
-
-// check compares the host's own view with the model.
-func (m *model) check(t *rapid.T) {
-	view, err := m.Look(context.Background(), 0)
-	must(t, err)
-	for _, g := range view {
-		if (g.State != gpu.Free) != m.taken()[g.ID()] || g.Lease != nil && g.Gated {
-			t.Fatalf("%s is %s (%s), and the model has %v", g.ID(), g.State, g.Reason, m.taken())
-		}
-	}
-}
-
-func TestLedgerAndGatesFollowTheModel(t *testing.T) {
-	must(t, errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "40")))
-	rapid.Check(t, func(r *rapid.T) {
-		m := &model{host: openHost(t.TempDir()), live: map[int][]string{}, gates: map[string]*os.File{}, busy: map[string]bool{}}
-		m.simulate(r, nil)
-		defer func() { claim.CloseAll(slices.Collect(maps.Values(m.gates))) }()
-		sweep := func(r *rapid.T) {
-			_, err := m.Sweep(context.Background())
-			must(r, err)
-			m.reclaim()
-		}
-		r.Repeat(map[string]func(*rapid.T){
-			"": m.check, "acquire": m.acquire, "claim": m.claim, "sweep": sweep,
-			"release": func(r *rapid.T) { m.end(r, true) },
-			"crash":   func(r *rapid.T) { m.end(r, false) },
-			"outside use": func(r *rapid.T) {
-				name := id(rapid.IntRange(0, gpuCount-1).Draw(r, "gpu"))
-				if m.busy[name] = !m.busy[name]; !m.busy[name] {
-					delete(m.busy, name)
-				}
-				m.simulate(r, m.busy)
-			},
-			"corrupt": func(r *rapid.T) {
-				must(r, os.MkdirAll(m.Store.StateDir, 0o755))
-				must(r, os.WriteFile(filepath.Join(m.Store.StateDir, "ledger.json"), []byte(`{"vers`), 0o644))
-				sweep(r)
-			},
-		})
-	})
 }
 
 func TestAQuarantineHoldsWhenDataDirCannotBeWritten(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"os"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/confine"
@@ -13,133 +13,140 @@ import (
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
-	"github.com/gpulease/gpulease/internal/usage"
 )
 
-// update changes the ledger. change calls settle at the point where the leases of ended
-// jobs are to go. cards is the latest probe; without one, no GPU is taken for idle.
-func (h Hook) update(ctx context.Context, cards []gpu.Device, change func(ledger *ledger.Ledger, settle func()) error) error {
-	var gone []ledger.Lease
-	err := h.Store.Update(ctx, func(ledger *ledger.Ledger) error {
-		ledger.Remember(cards)
-		return change(ledger, func() { gone = h.settle(ctx, ledger, cards) })
-	})
-	if err == nil {
-		h.closeOut(ctx, gone, "released")
-	}
-	return err
+// The lease of a job that is over goes through these steps, whether the job's epilog takes them or a later hook:
+//
+//	ended     the meters stop. Then, outside the lock: wait until nothing of the job is left, test, undo
+//	released  others may have the GPUs. Then, outside the lock: record the usage
+//	dropped
+
+// ending is what was found, outside the lock, of a lease whose job is over.
+type ending struct {
+	ledger.Lease
+	// left names what the job has left behind. Without a probe, no GPU is taken for idle.
+	left string
+	// reset is set while a compute mode is to be put back, which takes a call to the driver.
+	reset bool
 }
 
-// settle removes and returns the leases whose jobs are over and have left nothing behind.
-func (h Hook) settle(ctx context.Context, stored *ledger.Ledger, cards []gpu.Device) (gone []ledger.Lease) {
-	now, devices := time.Now(), gpu.Units(cards)
-	kept := []ledger.Lease{}
-	for _, l := range stored.Leases {
-		if l.Ended.IsZero() && l.Over(now) {
-			syslog.Info(fmt.Sprintf("job %s of %s: found to be over", l.Job, l.User))
-			end(&l, devices, now)
-		}
-		idle := !l.Ended.IsZero() && (len(l.GPUs) == 0 || len(cards) > 0 && h.remains(l, devices) == "")
-		if idle && h.tidy(ctx, &l, devices) {
-			gone = append(gone, l)
-		} else {
-			kept = append(kept, l)
+// findEndings leaves out the leases that have a worker. A job's new run ends its earlier ones:
+// their witness may be a file that the new run has made anew.
+func (h Hook) findEndings(facts node.Facts, newRun ledger.Owner) (endings []ending) {
+	view := node.Judge(facts, h.Config)
+	for _, l := range facts.Ledger.Leases {
+		replaced := l.Job == newRun.Job && l.Run != newRun.Run
+		if l.State != ledger.Released && (replaced || l.Over(facts.Now)) && !l.Worker.Active(facts.Now) {
+			endings = append(endings, h.findEnding(l, view, len(facts.Cards) > 0))
 		}
 	}
-	stored.Leases = kept
-	return gone
+	return endings
 }
 
-// remains names what an ended job has left, on its GPUs or elsewhere.
-// Where the site wants that, it also ends the job's processes that are on its GPUs.
-func (h Hook) remains(l ledger.Lease, devices []gpu.Device) (left string) {
-	for _, d := range devices {
-		if use := node.OutsideUse(d, h.Config.GPUs); use != "" && l.Holds(d.ID()) {
-			left = fmt.Sprintf("%s, on GPU %s", use, d.Label())
-			if h.Config.Job.KillLeftovers {
-				killLeftovers(l, d)
-			}
+// findEnding also removes the job's cgroups once they are empty and, where the site wants that, kills what it has left on its GPUs.
+func (h Hook) findEnding(l ledger.Lease, view node.View, probed bool) ending {
+	e := ending{Lease: l}
+	for _, u := range view.Of(l) {
+		if u.Use != "" {
+			e.left = fmt.Sprintf("%s, on GPU %s", u.Use, u.Label())
+			h.killLeftovers(l, u.Device)
 		}
+		// A mode counts only while it is seen to be wrong. It never was changed
+		// where NVML cannot run, and the reset that brings a lost card back restores it.
+		held := l.Held(u.ID())
+		e.reset = e.reset || held != nil && held.Restore != "" && u.ComputeMode == gpu.ModeExclusive
 	}
-	if left == "" {
+	if len(l.GPUs) > 0 && e.left == "" {
 		if survivors := l.Survivors(); len(survivors) > 0 {
-			left = fmt.Sprintf("process %d (%s) of the job still runs", survivors[0].PID, survivors[0].Name)
+			e.left = fmt.Sprintf("process %d (%s) of the job still runs", survivors[0].PID, survivors[0].Name)
+		} else if !probed {
+			e.left = "the GPUs cannot be probed"
 		}
 	}
-	return left
+	if e.left == "" {
+		if err := removeCgroups(l); err != nil {
+			e.left = err.Error()
+		}
+	}
+	return e
 }
 
-func killLeftovers(l ledger.Lease, d gpu.Device) {
+func (h Hook) killLeftovers(l ledger.Lease, d gpu.Device) {
 	for _, onGPU := range d.Computing() {
-		if p, err := proc.Stat(onGPU.PID); err == nil && l.Owns(p) && p.Kill() == nil {
-			syslog.Warn(fmt.Sprintf("job %s of %s: killed process %d (%s), left on GPU %s", l.Job, l.User, p.PID, p.Name, d.Label()))
+		if p, err := proc.Stat(onGPU.PID); err == nil && h.Config.Job.KillLeftovers && l.Owns(p) && p.Kill() == nil {
+			l.Logf(syslog.Warn, "killed process %d (%s), left on GPU %s", p.PID, p.Name, d.Label())
 		}
 	}
 }
 
-// tidy undoes what was done to the host for a lease, and reports whether all is undone.
-func (h Hook) tidy(ctx context.Context, l *ledger.Lease, devices []gpu.Device) bool {
-	err := h.restoreModes(ctx, l)
-	// A mode that cannot be set keeps the lease only while it is seen to be wrong. It never was
-	// changed where NVML cannot run, and the reset that brings a lost card back restores it.
-	if !slices.ContainsFunc(devices, func(d gpu.Device) bool { return l.Holds(d.ID()) && d.ComputeMode == gpu.ModeExclusive }) {
-		err = nil
+func removeCgroups(l ledger.Lease) error {
+	for _, group := range l.Cgroups {
+		if err := confine.Group(group).Remove(); err != nil {
+			return err
+		}
 	}
-	err = errors.Join(err, removeCgroups(l))
-	if err != nil && !errors.Is(err, confine.ErrBusy) {
-		syslog.Warn(fmt.Sprintf("job %s of %s: the lease is kept: %v", l.Job, l.User, err))
-	}
-	return err == nil
+	return nil
 }
 
-func (h Hook) restoreModes(ctx context.Context, l *ledger.Lease) (failures error) {
-	for i, held := range l.GPUs {
+// applyEndings runs under the lock. It ends the leases, and releases those for which nothing is left to do.
+func applyEndings(stored *ledger.Ledger, endings []ending, p node.Probe) {
+	for _, e := range endings {
+		l := stored.Get(e.Lease)
+		if l == nil || l.State == ledger.Released || !l.Worker.Until.Equal(e.Worker.Until) {
+			continue // another hook was quicker
+		}
+		if l.Live() {
+			l.End(time.Now())
+			readCounters(l, p)
+		}
+		l.Worker = ledger.Worker{}
+		switch {
+		case e.left != "" || e.reset:
+		case len(l.GPUs) == 0:
+			stored.Drop(*l)
+		default:
+			l.State, l.Cgroups = ledger.Released, nil
+			l.Logf(syslog.Info, "GPU %s released", l.Assignment.Labels)
+		}
+	}
+}
+
+// becomeWorker makes this process the worker of an ended lease. The caller holds the lock.
+func (h Hook) becomeWorker(stored *ledger.Ledger, e *ending) bool {
+	l := stored.Get(e.Lease)
+	if l == nil || l.State != ledger.Ended || l.Worker.Active(time.Now()) {
+		return false
+	}
+	self, _ := proc.Stat(os.Getpid())
+	limit := h.Config.Health.Timeout.Duration + time.Duration(len(l.GPUs)+1)*h.Config.Probe.Timeout.Duration
+	l.Worker = ledger.Worker{Process: self.ID, Until: time.Now().Add(limit)}
+	e.Lease = *l
+	return true
+}
+
+// finish resets the GPUs of a lease whose worker this process is, and releases it unless that fails.
+func (h Hook) finish(ctx context.Context, e ending) error {
+	if e.reset && e.left == "" {
+		err := h.restoreModes(ctx, e.Lease)
+		e.reset = err != nil
+		if err != nil {
+			e.Logf(syslog.Warn, "the lease is kept: %v", err)
+		}
+	}
+	return h.Store.Update(ctx, func(stored *ledger.Ledger) error {
+		applyEndings(stored, []ending{e}, node.Probe{})
+		return nil
+	})
+}
+
+func (h Hook) restoreModes(ctx context.Context, l ledger.Lease) (failures error) {
+	for _, held := range l.GPUs {
 		if held.Restore == "" {
 			continue
 		}
 		if err := h.Prober.SetComputeMode(ctx, held.ID, held.Restore); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("the compute mode of GPU %s cannot be restored: %w", held.Label, err))
-		} else {
-			l.GPUs[i].Restore = ""
 		}
 	}
 	return failures
-}
-
-func removeCgroups(l *ledger.Lease) error {
-	for len(l.Cgroups) > 0 {
-		if err := l.Cgroups[0].Remove(); err != nil {
-			return err
-		}
-		l.Cgroups = l.Cgroups[1:]
-	}
-	return nil
-}
-
-// closeOut follows the commit that dropped leases, so that none is accounted twice.
-func (h Hook) closeOut(ctx context.Context, gone []ledger.Lease, how string) {
-	for _, l := range gone {
-		l.RemoveReceipt()
-		if len(l.GPUs) == 0 {
-			continue
-		}
-		syslog.Info(fmt.Sprintf("job %s of %s: GPU %s %s", l.Job, l.User, l.Assignment.Labels, how))
-		err := h.Store.Locked(ctx, func() error {
-			return usage.Append(h.Store.DataDir, h.Config.Usage.MaxSize.Bytes, h.record(l))
-		})
-		if err != nil {
-			syslog.Warn(fmt.Sprintf("job %s of %s: its usage is not recorded: %v", l.Job, l.User, err))
-		}
-	}
-}
-
-func (h Hook) record(l ledger.Lease) usage.Record {
-	r := usage.Record{
-		Host: h.Store.Host, Job: l.Job, Name: l.Name, User: l.User,
-		Submitted: l.Submitted, Started: l.Started, Ended: l.Ended,
-	}
-	for _, held := range l.GPUs {
-		r.GPUs = append(r.GPUs, held.Meter.Result(held.Label, held.ID, held.Name))
-	}
-	return r
 }

@@ -1,8 +1,11 @@
 package hook
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -12,42 +15,122 @@ import (
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
-// Swept is the cards that a sweep found, and the host as it then stands.
+// receiptAge is how much of a job's usage a reboot can lose.
+const receiptAge = time.Minute
+
+// Swept is the host as a sweep leaves it. Its facts take the use of units that had a holder during the probe for that holder's.
 type Swept struct {
-	Cards  []gpu.Device
+	Facts  node.Facts
 	View   node.View
 	Report status.Report
 }
 
 // Sweep is a host's periodic round: it probes, reclaims the leases of dead jobs, and meters the others.
+// After an error the host must offer nothing, though there may be a view of it.
 func (h Hook) Sweep(ctx context.Context) (Swept, error) {
-	cards, probeErr := h.Cards(ctx, probe.Full)
-	err := h.update(ctx, cards, func(ledger *ledger.Ledger, settle func()) error {
-		settle()
-		meter(ledger, gpu.Units(cards), time.Now())
+	before, _ := h.ReadLedger(ctx)
+	if h.Store.Receipts != "" && !before.Missing {
+		_ = h.Gates.MarkHooks()
+	}
+	p, probeErr := h.Probe(ctx, probe.Full)
+	if before.Saved != nil || len(p.GPUs) > 0 {
+		// The ledger's copy serves while data_dir fails. Without a copy, the facts cannot be gathered.
+		err := h.Store.ChangeDrains(ctx, node.Facts{Cards: p.GPUs, Ledger: &before}.Units(), func(*ledger.Drains) {})
+		if errors.Is(err, files.ErrNoAnswer) && before.Saved == nil {
+			return Swept{}, err
+		}
+	}
+	facts, err := h.gather(ctx, p)
+	if err == nil {
+		err = h.reclaim(ctx, facts, p)
+	}
+	h.recordUsage(ctx)
+	problem := cmp.Or(h.Broken, probeErr, h.TryGrant(p.Inventory), err)
+	if probeErr != nil {
+		return Swept{}, problem
+	}
+
+	facts, err = h.Gather(p.GPUs)
+	if err != nil {
+		return Swept{}, cmp.Or(problem, err)
+	}
+	view := node.Judge(facts, h.Config)
+	report := status.Describe(h.Node, view, facts.Gates)
+	if problem == nil {
+		h.writeMetrics(report)
+	}
+	facts.Explained = view.Held()
+	for _, l := range before.Leases {
+		for _, held := range l.GPUs {
+			facts.Explained[held.ID] = facts.Explained[held.ID] || l.State != ledger.Released
+		}
+	}
+	return Swept{Facts: facts, View: view, Report: report}, problem
+}
+
+func (h Hook) reclaim(ctx context.Context, facts node.Facts, p node.Probe) error {
+	endings, suspended := h.findEndings(facts, ledger.Owner{}), findSuspended(facts.Ledger.Leases)
+	var toReset []ending
+	err := h.Store.Update(ctx, func(stored *ledger.Ledger) error {
+		stored.Remember(p.GPUs)
+		applyEndings(stored, endings, p)
+		for _, e := range endings {
+			if e.Live() {
+				e.Logf(syslog.Info, "found to be over")
+			}
+			if e.reset && e.left == "" && h.becomeWorker(stored, &e) {
+				toReset = append(toReset, e)
+			}
+		}
+		for i := range stored.Leases {
+			if l := &stored.Leases[i]; l.HasStarted() && len(l.GPUs) > 0 {
+				observe(l, p, suspended[l.Key()])
+			}
+		}
 		return nil
 	})
-	if err != nil {
-		// A full state directory does not change which GPUs are free.
-		syslog.Warn(fmt.Sprintf("the ledger is not swept: %v", err))
+	for _, e := range toReset {
+		if err == nil {
+			err = h.finish(ctx, e)
+		}
 	}
-	if probeErr != nil {
-		return Swept{}, probeErr
+	return err
+}
+
+// findSuspended marks the jobs whose oldest process is stopped. No hook runs when a scheduler suspends a job.
+func findSuspended(leases []ledger.Lease) map[string]bool {
+	suspended := map[string]bool{}
+	leases = slices.DeleteFunc(slices.Clone(leases), func(l ledger.Lease) bool { return !l.HasStarted() || len(l.GPUs) == 0 })
+	if len(leases) == 0 {
+		return suspended
 	}
-	ledger, err := h.Store.Read()
-	if err != nil {
-		return Swept{}, err
+	all := slices.SortedFunc(slices.Values(proc.All()), func(a, b proc.Process) int { return cmp.Compare(a.Start, b.Start) })
+	if slices.ContainsFunc(all, func(p proc.Process) bool { return p.Stopped }) {
+		for _, l := range leases {
+			oldest := slices.IndexFunc(all, l.Owns)
+			suspended[l.Key()] = oldest >= 0 && all[oldest].Stopped
+		}
 	}
-	view, err := h.Survey(cards, &ledger)
-	if err != nil {
-		return Swept{}, err
+	return suspended
+}
+
+func observe(l *ledger.Lease, p node.Probe, suspended bool) {
+	l.State = ledger.Running
+	if suspended {
+		l.State = ledger.Suspended
 	}
-	report := status.Describe(h.Node, view)
-	h.writeMetrics(report)
-	return Swept{Cards: cards, View: view, Report: report}, nil
+	for _, d := range gpu.Units(p.GPUs) {
+		if held := l.Held(d.ID()); held != nil {
+			held.Meter.Observe(d, p.Period, time.Now())
+		}
+	}
+	if l.ReceiptAge() > receiptAge {
+		_ = l.WriteReceipt()
+	}
 }
 
 // writeMetrics is skipped when a round fails, so that the file's age gives that away.
@@ -58,13 +141,5 @@ func (h Hook) writeMetrics(report status.Report) {
 	}
 	if err := files.Replace(path, metrics.Render(report)); err != nil {
 		syslog.Warn(fmt.Sprintf("[metrics] textfile is not written: %v", err))
-	}
-}
-
-func meter(ledger *ledger.Ledger, devices []gpu.Device, now time.Time) {
-	for _, d := range devices {
-		if l := ledger.Holder(d.ID()); l != nil && l.Ended.IsZero() {
-			l.Held(d.ID()).Meter.Observe(d, now)
-		}
 	}
 }

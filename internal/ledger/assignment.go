@@ -3,11 +3,11 @@ package ledger
 import (
 	"cmp"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/confine"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
@@ -68,7 +68,7 @@ func (a Assignment) One(i int) Assignment {
 
 // Inherited reads back the assignment that a hook or a qwrap has exported.
 func Inherited(environ []string) Assignment {
-	get := func(name string) string { value, _ := proc.Lookup(environ, name); return value }
+	get := func(name string) string { return proc.Getenv(environ, name) }
 	return Assignment{
 		// An earlier release has no grantedVariable, but always a copy for Apptainer.
 		Visible: ParseList(cmp.Or(get(grantedVariable), get("APPTAINERENV_"+VisibleVariable))),
@@ -133,7 +133,7 @@ func (l Lease) Variables(tree install.Tree, more ...string) Variables {
 // For returns the lease with the assignment that is right for a process. Indices that
 // count from 0 are right only inside the job's cgroup: outside, 0 may be another job's GPU.
 func (l Lease) For(pid int) Lease {
-	if len(l.Cgroups) > 0 && !slices.ContainsFunc(l.Cgroups, func(g confine.Group) bool { return g.Contains(pid) }) {
+	if len(l.Cgroups) > 0 && !slices.ContainsFunc(l.Cgroups, func(g Cgroup) bool { return proc.InCgroup(pid, filepath.Base(g.Path)) }) {
 		l.Assignment.Visible = l.Assignment.Runtime
 	}
 	return l

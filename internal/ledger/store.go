@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,13 +17,13 @@ import (
 
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/proc"
-	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 const (
 	formatVersion = 1
 	sizeLimit     = 16 << 20
 	lockTimeout   = 60 * time.Second
+	dataTimeout   = 3 * time.Second
 )
 
 // ErrCorrupt is wrapped by the error for a stored file that cannot be understood.
@@ -49,7 +50,7 @@ func (s Store) Read() (Ledger, error) {
 
 // readLedger also returns the bytes read, which are nil if there is no file from this boot.
 func readLedger(path string) (Ledger, []byte, error) {
-	empty := Ledger{Version: formatVersion, Boot: proc.BootID(), Leases: []Lease{}}
+	empty := Ledger{Version: formatVersion, Boot: proc.BootID(), Leases: []Lease{}, Missing: true}
 	data, err := files.Read(path, sizeLimit)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -78,6 +79,13 @@ func decodeLedger(data []byte) (Ledger, error) {
 	if ledger.Boot == "" || ledger.Leases == nil {
 		return Ledger{}, fmt.Errorf("%w: a part is missing", ErrCorrupt)
 	}
+	for i, l := range ledger.Leases {
+		if l.State == "" && l.Ended.IsZero() { // written by an earlier release
+			ledger.Leases[i].State = Running
+		} else if l.State == "" {
+			ledger.Leases[i].State = Ended
+		}
+	}
 	return ledger, nil
 }
 
@@ -95,35 +103,50 @@ func checkFormat(version int, decodeErr error) error {
 }
 
 // Update runs change under the lock and saves the result, unless change fails.
+// change uses only the ledger, its receipts and the gates, since every other job waits for it.
 func (s Store) Update(ctx context.Context, change func(*Ledger) error) error {
-	return s.Locked(ctx, func() error {
-		ledger, before, err := readLedger(s.ledgerFile())
-		if s.Receipts != "" && (errors.Is(err, ErrCorrupt) || err == nil && before == nil) {
-			ledger.Leases, err = s.rebuild(err)
-		}
-		if err != nil {
-			return err
-		}
-		if err := change(&ledger); err != nil {
-			return err
-		}
-		after, err := json.Marshal(ledger)
-		if err != nil || bytes.Equal(before, after) || before == nil && s.Receipts == "" && len(ledger.Leases) == 0 {
-			return err // in the last case, an empty ledger would keep a hook from rebuilding it
-		}
-		// No fsync: after a power cut the boot id differs, and the content no longer matters.
-		return files.Replace(s.ledgerFile(), after)
-	})
-}
-
-// Locked runs do under the host's lock. Only root can open the lock file,
-// since whoever can read it could keep root out.
-func (s Store) Locked(ctx context.Context, do func() error) error {
-	if err := files.MakeDir(s.StateDir); err != nil {
+	lock, err := s.lock(ctx)
+	if err != nil {
 		return err
 	}
-	lock := flock.New(filepath.Join(s.StateDir, "lock"),
-		flock.SetFlag(os.O_CREATE|os.O_RDWR|syscall.O_NOFOLLOW), flock.SetPermissions(0o600))
+	defer lock.Close()
+	ledger, before, err := readLedger(s.ledgerFile())
+	if s.Receipts != "" && ledger.Missing && (err == nil || errors.Is(err, ErrCorrupt)) {
+		ledger.Leases, err = s.rebuild(err)
+		ledger.Missing = false
+	}
+	if err != nil {
+		return err
+	}
+	if err := change(&ledger); err != nil {
+		return err
+	}
+	if ledger.Missing && len(ledger.Leases) == 0 {
+		return nil // an empty ledger would keep a hook from rebuilding it
+	}
+	after, err := json.Marshal(ledger)
+	if err != nil || bytes.Equal(before, after) {
+		return err
+	}
+	held, _ := lock.Stat()
+	if now, err := os.Stat(lock.Path()); err != nil || !os.SameFile(held, now) {
+		return fmt.Errorf("%s was removed while it was in use", s.StateDir)
+	}
+	// No fsync: after a power cut the boot id differs, and the content no longer matters.
+	return files.Replace(s.ledgerFile(), after)
+}
+
+// newLock makes a lock that only root can open, since whoever can read the file could keep root out.
+func (s Store) newLock(name string) (*flock.Flock, error) {
+	options := []flock.Option{flock.SetFlag(os.O_CREATE | os.O_RDWR | syscall.O_NOFOLLOW), flock.SetPermissions(0o600)}
+	return flock.New(filepath.Join(s.StateDir, name), options...), files.MakeDir(s.StateDir)
+}
+
+func (s Store) lock(ctx context.Context) (*flock.Flock, error) {
+	lock, err := s.newLock("lock")
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	// Waiters sleep in the kernel. If they polled, a crowd of them would slow the holder down.
@@ -138,60 +161,51 @@ func (s Store) Locked(ctx context.Context, do func() error) error {
 	select {
 	case err := <-taken:
 		if err != nil {
-			return fmt.Errorf("lock the ledger: %w", err)
+			return nil, fmt.Errorf("lock the ledger: %w", err)
 		}
+		return lock, nil
 	case <-ctx.Done():
-		return fmt.Errorf("another process keeps %s locked; find it with fuser: %w", lock.Path(), ctx.Err())
+		return nil, fmt.Errorf("another process keeps %s locked; find it with fuser: %w", lock.Path(), ctx.Err())
 	}
-	defer lock.Close()
-	return do()
 }
 
-// rebuild reads the leases back from their receipts. The damaged ledger stays in place
-// until the new one replaces it, so that no reader takes the host for empty.
-func (s Store) rebuild(damage error) ([]Lease, error) {
-	paths, err := filepath.Glob(s.Receipts)
-	if err != nil {
-		return nil, err
-	}
-	leases := []Lease{}
-	for _, path := range paths {
-		receipt, _, err := readLedger(path)
-		if info, statErr := os.Stat(path); err != nil && (statErr != nil || info.ModTime().After(proc.BootTime())) {
-			return nil, fmt.Errorf("the ledger cannot be rebuilt, since %w; remove that file once its job has ended", err)
-		}
-		if leases = append(leases, receipt.Leases...); len(receipt.Leases) == 0 {
-			removeReceipt(path) // from before a reboot, perhaps torn by the power cut
-		}
-	}
-	if damage != nil {
-		aside := s.ledgerFile() + ".corrupt"
-		_ = os.Remove(aside)
-		_ = os.Link(s.ledgerFile(), aside)
-		syslog.Warn(fmt.Sprintf("%v; kept as %s, and rebuilt from %d live jobs", damage, aside, len(leases)))
-	}
-	return leases, nil
-}
-
-// WriteReceipt saves the copy from which a ledger is rebuilt. The job must not start without it.
-func (l Lease) WriteReceipt() error {
-	if l.Receipt == "" {
-		return nil
-	}
-	data, err := json.Marshal(Ledger{Version: formatVersion, Boot: proc.BootID(), Leases: []Lease{l}})
+// WithDataDir runs do as this host's one writer in data_dir, which may be on a server that hangs.
+// It has its own lock and a short deadline, after which do may still finish. do may call Update.
+func (s Store) WithDataDir(ctx context.Context, do func() error) error {
+	lock, err := s.newLock("data-lock")
 	if err != nil {
 		return err
 	}
-	return files.AsOwner(filepath.Dir(l.Receipt), func() error { return files.Replace(l.Receipt, data) })
-}
-
-// RemoveReceipt deletes the copy, unless a later run of the job has put its own there.
-func (l Lease) RemoveReceipt() {
-	if receipt, _, _ := readLedger(l.Receipt); len(receipt.Leases) == 1 && receipt.Leases[0].Key() == l.Key() {
-		removeReceipt(l.Receipt)
+	ctx, cancel := context.WithTimeout(ctx, dataTimeout)
+	defer cancel()
+	if _, err := lock.TryLockContext(ctx, 5*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%s %w", s.DataDir, files.ErrNoAnswer)
+	} else if err != nil {
+		return err
 	}
+	_, err = files.Within(dataTimeout, s.DataDir, func() (struct{}, error) {
+		defer lock.Close()
+		return struct{}{}, do()
+	})
+	return err
 }
 
-func removeReceipt(path string) {
-	_ = files.AsOwner(filepath.Dir(path), func() error { return os.Remove(path) })
+// TryWriting reports whether a lease could be recorded now.
+func (s Store) TryWriting() error {
+	const leaseSize = 4 << 10
+	size := leaseSize
+	if info, err := os.Stat(s.ledgerFile()); err == nil {
+		size += int(info.Size())
+	}
+	if err := cmp.Or(files.MakeDir(s.StateDir), files.Try(s.StateDir, size)); err != nil {
+		return fmt.Errorf("state_dir cannot take a lease; make room, or make it writable: %w", err)
+	}
+	if s.Receipts == "" {
+		return nil
+	}
+	spool := filepath.Dir(s.Receipts)
+	if err := files.AsOwner(spool, func() error { return files.Try(spool, leaseSize) }); err != nil {
+		return fmt.Errorf("the scheduler's spool cannot take a receipt; make room, or make it writable: %w", err)
+	}
+	return nil
 }

@@ -41,7 +41,7 @@ type Marks struct {
 // markLimit bounds a job that starts tasks without end. The newest are kept.
 const markLimit = 256
 
-// Add takes in the trail of a further task.
+// Add takes in the marks of a further task.
 func (t *Marks) Add(task Marks) {
 	merge := func(have, more []int) []int {
 		for _, n := range more {

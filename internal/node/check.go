@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -63,6 +64,10 @@ func (c *Check) Run(ctx context.Context, a ledger.Assignment, when When) bool {
 }
 
 func (c *Check) note(result health.Result, id, label string, when When) {
+	ownFault := ""
+	if result.Verdict == health.Untested && c.MemoryLimit == 0 && c.SkipBroken {
+		ownFault = result.Detail
+	}
 	if result.Verdict == health.Failed && c.MemoryLimit > 0 && c.MemoryLimit < leastCheckMemory {
 		result.Verdict, result.Detail = health.Untested, result.Detail+", within the job's memory limit"
 	}
@@ -73,6 +78,7 @@ func (c *Check) note(result health.Result, id, label string, when When) {
 	case health.Passed:
 		c.findings.Passed = true
 	case health.Untested:
+		c.findings.Untested = cmp.Or(c.findings.Untested, ownFault)
 		c.report(fmt.Sprintf("GPU %s could not be tested %s the %s: %s", label, when, c.Noun, result.Detail))
 	case health.Failed:
 		reason := fmt.Sprintf("it failed the health check %s %s (%s)", when, c.Subject, result.Detail)
@@ -87,8 +93,16 @@ func (c *Check) note(result health.Result, id, label string, when When) {
 }
 
 func (c *Check) isKnownFault(status int) bool {
-	stored, _ := c.Node.Store.ReadDrains()
-	return stored.BrokenCheck.Status == status
+	return c.drains(nil).BrokenCheck.Status == status
+}
+
+// drains prefers the ledger's copy.
+func (c *Check) drains(units []gpu.Device) ledger.Drains {
+	if stored, _ := c.Node.Store.Read(); stored.Saved != nil {
+		return *stored.Saved
+	}
+	drains, _ := c.Node.Store.ReadDrains(units)
+	return drains
 }
 
 func (c *Check) report(line string) {
@@ -110,47 +124,36 @@ func (c *Check) Failures() map[string]string {
 func (c *Check) Conclude(ctx context.Context, cards []gpu.Device) (checkAtFault bool, err error) {
 	findings, labels := c.findings, c.labels
 	c.findings, c.labels = health.Findings{}, nil
-	if !findings.Passed && len(findings.Failed) == 0 {
+	if !findings.Passed && len(findings.Failed) == 0 && findings.Untested == "" {
 		return false, nil
 	}
 	findings.Limited = c.MemoryLimit > 0
-	inService := InService(cards, c.Node.Config)
-	conclude := func(drains *ledger.Drains) health.Conclusion { return health.Conclude(drains, findings, inService) }
+	view := Judge(Facts{Now: time.Now(), Cards: cards, Ledger: &ledger.Ledger{}}, c.Node.Config)
+	units, inService := view.Devices(), view.Where(func(u Unit) bool { return u.Fault == "" }).Devices()
 
-	// Most checks pass and change nothing, which needs neither the lock nor a write.
-	before, _ := c.Node.Store.ReadDrains()
+	// Most checks pass and change nothing, which needs no write.
+	before := c.drains(units)
 	after := before
 	after.Drains = slices.Clone(before.Drains)
-	conclusion := conclude(&after)
+	conclusion := health.Conclude(&after, findings, inService)
 	if c.MayQuarantine && !reflect.DeepEqual(before, after) {
-		err = c.Node.Store.Locked(ctx, func() error {
-			return c.Node.Store.ChangeDrains(func(stored *ledger.Drains) { conclusion = conclude(stored) })
+		err = c.Node.Store.ChangeDrains(ctx, units, func(saved *ledger.Drains) { health.Conclude(saved, findings, inService) })
+	}
+	if err != nil { // a full disk must neither fail the job nor leave a bad GPU in service
+		syslog.Warn(fmt.Sprintf("%s: the health check's result is not saved yet: %v", c.Subject, err))
+		err = c.Node.Store.Update(ctx, func(stored *ledger.Ledger) error {
+			stored.Unsaved = append(stored.Unsaved, conclusion.Quarantine...)
+			return nil
 		})
-		if err != nil {
-			syslog.Warn(fmt.Sprintf("%s: the health check's result is not saved: %v", c.Subject, err))
-		}
 	}
 	switch {
 	case conclusion.CheckAtFault:
 		c.report("the health check fails alike on every GPU, so the fault is the check's and no GPU is quarantined: " + findings.Detail)
-	case len(conclusion.Quarantine) == 0:
+	case len(conclusion.Quarantine) == 0 || err != nil:
 	case !c.MayQuarantine:
 		c.Tell(fmt.Sprintf("only root can keep others off GPU %s, with: gpulease drain %[1]s --reason 'failed its health check'", labels))
 	default:
-		if err := c.Node.Drain(ctx, conclusion.Quarantine); err != nil {
-			return false, err
-		}
-		c.Tell(fmt.Sprintf("GPU %s is quarantined; gpulease resume ends that", labels))
+		c.report(fmt.Sprintf("GPU %s is quarantined; gpulease resume ends that", labels))
 	}
-	return conclusion.CheckAtFault, nil
-}
-
-// InService lists the devices that are neither excluded nor faulty by the driver's account.
-func InService(cards []gpu.Device, cfg config.Config) (devices []gpu.Device) {
-	for _, g := range Judge(Facts{Now: time.Now(), Cards: cards, Ledger: &ledger.Ledger{}}, cfg) {
-		if g.Fault == "" {
-			devices = append(devices, g.Device)
-		}
-	}
-	return devices
+	return conclusion.CheckAtFault, err
 }

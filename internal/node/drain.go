@@ -12,43 +12,66 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
-// Drain takes devices out of service. Jobs that hold them run on.
-func (n *Node) Drain(ctx context.Context, drains []ledger.Drain) error {
-	return n.Store.Update(ctx, func(stored *ledger.Ledger) error {
-		err := n.Store.ChangeDrains(func(saved *ledger.Drains) {
-			for _, drain := range drains {
-				saved.Drains = append(slices.DeleteFunc(saved.Drains, func(d ledger.Drain) bool { return d.ID == drain.ID }), drain)
-			}
-		})
-		if err != nil && drains[0].Quarantine {
-			// A full disk must neither fail the job nor leave a bad GPU in service.
-			syslog.Warn(fmt.Sprintf("a quarantine will not outlast a reboot: %v", err))
-			stored.Drains, err = append(stored.Drains, drains...), nil
+// Drain takes units of a host's view out of service. Jobs that hold them run on.
+// A card whose units are all named is drained as a whole, so that the drain covers any slices that it gets later.
+func (n *Node) Drain(ctx context.Context, view, named View, reason string) error {
+	var drains []ledger.Drain
+	for _, u := range named {
+		onCard := func(other Unit) bool { return other.Card == u.Card }
+		drains = append(drains, ledger.Drain{ID: u.ID(), Card: u.Card, Reason: reason, Time: time.Now()})
+		if len(view.Where(onCard)) == len(named.Where(onCard)) {
+			drains = append(drains, ledger.Drain{ID: u.Card, Card: u.Card, Reason: reason, Time: time.Now()})
 		}
-		for _, drain := range drains {
-			if err == nil {
-				syslog.Warn(fmt.Sprintf("GPU %s is out of service: %s", drain.ID, drain.Reason))
-			}
+	}
+	err := n.Store.ChangeDrains(ctx, view.Devices(), func(saved *ledger.Drains) { saved.Add(drains...) })
+	for _, u := range named {
+		if err == nil {
+			syslog.Warn(fmt.Sprintf("GPU %s is out of service: %s", u.ID(), reason))
 		}
+	}
+	return err
+}
+
+// Resume ends the drains and quarantines of units, accepts the errors that they have
+// logged so far, and forgets those that have been taken out of the machine.
+func (n *Node) Resume(ctx context.Context, view, named View) error {
+	err := n.Store.ChangeDrains(ctx, view.Devices(), func(saved *ledger.Drains) {
+		resume(saved, view.Devices(), named.Devices(), ledger.Resumption{Time: time.Now(), Boot: proc.BootID()})
+	})
+	if err != nil {
 		return err
+	}
+	return n.Store.Update(ctx, func(stored *ledger.Ledger) error {
+		for _, u := range named {
+			if u.Lost != "" {
+				stored.Forget(u.Device)
+			}
+			syslog.Info(fmt.Sprintf("GPU %s is resumed", u.ID()))
+		}
+		return nil
 	})
 }
 
-// Resume ends the drains and quarantines of devices, pardons the errors that they have
-// logged so far, and forgets those that have been taken out of the machine.
-func (n *Node) Resume(ctx context.Context, devices View) error {
-	return n.Store.Update(ctx, func(stored *ledger.Ledger) error {
-		return n.Store.ChangeDrains(func(saved *ledger.Drains) {
-			for _, d := range devices {
-				drained := func(drain ledger.Drain) bool { return drain.ID == d.ID() }
-				saved.Drains, stored.Drains = slices.DeleteFunc(saved.Drains, drained), slices.DeleteFunc(stored.Drains, drained)
-				saved.Resumptions = append(slices.DeleteFunc(saved.Resumptions, func(p ledger.Resumption) bool { return p.ID == d.ID() }),
-					ledger.Resumption{ID: d.ID(), Time: time.Now(), Boot: proc.BootID(), ECCErrors: d.ECCErrors})
-				if d.Lost != "" {
-					stored.Seen = slices.DeleteFunc(stored.Seen, func(seen gpu.Device) bool { return seen.SameCard(d.Device) })
-				}
-				syslog.Info(fmt.Sprintf("GPU %s is resumed", d.ID()))
+// resume ends each drain that covers a named unit. The other units that such a drain covers get drains of their own.
+func resume(saved *ledger.Drains, units, named []gpu.Device, now ledger.Resumption) {
+	record := func(id string, eccErrors uint64) {
+		now.ID, now.ECCErrors = id, eccErrors
+		saved.Resumptions = append(slices.DeleteFunc(saved.Resumptions, func(r ledger.Resumption) bool { return r.ID == id }), now)
+	}
+	for _, drain := range slices.Clone(saved.Drains) {
+		covers := func(d gpu.Device) bool { return gpu.Covers(drain.ID, drain.Card, d, units) }
+		if !slices.ContainsFunc(named, covers) {
+			continue
+		}
+		saved.Drains = slices.DeleteFunc(saved.Drains, func(d ledger.Drain) bool { return d.ID == drain.ID })
+		record(drain.ID, 0)
+		for _, d := range units {
+			if covers(d) && !slices.Contains(gpu.IDs(named), d.ID()) {
+				saved.Add(ledger.Drain{ID: d.ID(), Card: d.Card, Reason: drain.Reason, Time: now.Time, Quarantine: drain.Quarantine})
 			}
-		})
-	})
+		}
+	}
+	for _, d := range named {
+		record(d.ID(), d.ECCErrors)
+	}
 }

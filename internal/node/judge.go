@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/health"
@@ -13,75 +15,44 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
-// Facts is all that a judgement rests on.
+// Facts is all that a verdict rests on.
 type Facts struct {
 	Now    time.Time
 	Boot   string
 	Cards  []gpu.Device
 	Ledger *ledger.Ledger
+	Gates  claim.List
+	// Drains counts where the ledger has no copy of them.
 	Drains ledger.Drains
-	Gates  map[string]bool
 	// Over holds, by key, the leases whose jobs have ended, with the processes that they left.
 	Over map[string][]proc.Process
 	// Locks holds, by card index, the lock directories of older prolog scripts.
 	Locks map[int]string
+	// Names holds the running jobs that take cards by their names alone.
+	Names []NamedJob
 	// Confined is set where a device cgroup hides cards from the driver's list.
 	Confined bool
+	// Explained marks the units whose use is known to be no outside use, such as those that had a holder during an old probe.
+	Explained map[string]bool
+	// InAllocation is set for the units of a lease or a claim, as its owner sees them. Only its Gates count then.
+	InAllocation bool
 }
 
-// Claimed is the reason for a device whose gate is held without a lease.
-const Claimed = "claimed with qwrap"
+// NamedJob is a job whose name says that it uses a card.
+type NamedJob struct {
+	Job, User, Name string
+}
 
 // hidden is the reason for a card that the driver does not show to a confined caller.
 const hidden = "hidden from this job, which is confined to its own GPUs"
 
-// HeldBy is the reason for a device that a job has.
-func HeldBy(job, user string) string { return fmt.Sprintf("held by job %s of %s", job, user) }
-
-// Judge gives each device its state and the reason for it.
-func Judge(f Facts, cfg config.Config) View {
-	var view View
-	for _, d := range gpu.Units(withMissing(f.Cards, f.Ledger.Seen, f.Confined)) {
-		g := Unit{Candidate: gpu.Candidate{Device: d, State: gpu.Free}, Lease: f.Ledger.Holder(d.ID()), Gated: f.Gates[d.ID()]}
-		g.Fault = exclusion(d, cfg.GPUs)
-		g.Excluded, g.Drained = g.Fault != "", f.drain(d) != ""
-		if d.Lost != hidden {
-			g.Fault = cmp.Or(g.Fault, f.drain(d), health.Fault(d, f.baseline(d, cfg.Health)))
-		}
-
-		switch outside := OutsideUse(d, cfg.GPUs); {
-		case g.Lease != nil:
-			survivors, over := f.Over[g.Lease.Key()]
-			g.State, g.Booked = gpu.Leased, !over
-			g.Reason = HeldBy(g.Lease.Job, g.Lease.User)
-			if over {
-				g.Reason = leftBehind(*g.Lease, outside, survivors)
-			}
-		case g.Gated:
-			g.State, g.Reason = gpu.Leased, Claimed
-		case g.Fault != "":
-			g.State, g.Reason = gpu.Unavailable, g.Fault
-		case d.Lost == hidden:
-			g.State, g.Reason = gpu.Unavailable, hidden
-		case outside != "":
-			g.State, g.Reason = gpu.Busy, "used from outside: "+outside
-		case f.Locks[d.Index] != "":
-			g.State, g.Reason = gpu.Busy, f.Locks[d.Index]+" locks it for an older prolog; remove that if its job is gone"
-		}
-		if g.State == gpu.Leased && g.Fault != "" {
-			g.Reason += "; " + g.Fault
-		}
-		view = append(view, g)
-	}
-	return view
-}
-
-// withMissing adds the cards that were seen before and are gone, so that the others keep their indices.
-func withMissing(cards, seen []gpu.Device, confined bool) []gpu.Device {
-	cards = slices.Clone(cards)
-	for _, old := range seen {
+// Units lists the host's units. Cards that were seen before and are gone are among them, so that the others keep their indices.
+func (f Facts) Units() []gpu.Device {
+	cards := slices.Clone(f.Cards)
+	for _, seen := range f.Ledger.Seen {
+		old := seen.Device()
 		switch i := slices.IndexFunc(cards, old.SameCard); {
-		case i < 0 && confined:
+		case i < 0 && f.Confined:
 			old.Lost = hidden
 			cards = append(cards, old)
 		case i < 0:
@@ -91,7 +62,145 @@ func withMissing(cards, seen []gpu.Device, confined bool) []gpu.Device {
 			cards[i].UUID, cards[i].Name = cmp.Or(cards[i].UUID, old.UUID), cmp.Or(cards[i].Name, old.Name)
 		}
 	}
-	return cards
+	return gpu.Units(cards)
+}
+
+// Judge gives each unit its holders, its state and the reason for it. Nothing else decides who has a GPU.
+func Judge(f Facts, cfg config.Config) View {
+	units, holds := f.Units(), f.Gates.Holds()
+	view := make(View, len(units))
+	for i, d := range units {
+		u := &view[i]
+		u.Device, u.State = d, gpu.Free
+		if f.InAllocation { // running jobs outlast a drain
+			u.Holders = commands(holds, d, units)
+		} else {
+			f.findFault(u, units, cfg)
+			if !f.Explained[d.ID()] {
+				u.Use = OutsideUse(d, cfg.GPUs)
+			}
+			u.Holders = slices.Concat(f.jobs(*u, units), commands(holds, d, units))
+			if len(u.Holders) == 0 {
+				u.Holders = f.outsiders(*u, cfg, units[len(units)-1].Index)
+			}
+		}
+		u.setState()
+	}
+	return view
+}
+
+func (u *Unit) setState() {
+	u.NoGuests = u.Fault != "" || u.Has(Job) || u.Has(Grant) || u.Has(Name)
+	for _, h := range u.Holders {
+		if h.Kind == Command {
+			u.Commands++
+		}
+	}
+	switch {
+	case u.Has(Job) || u.Has(Grant) || u.Has(Command):
+		u.State, u.Reason = gpu.Leased, strings.TrimSuffix(u.Holders[0].Reason+"; "+u.Fault, "; ")
+	case u.Fault != "":
+		u.State, u.Reason = gpu.Unavailable, u.Fault
+	case u.Lost == hidden:
+		u.State, u.Reason = gpu.Unavailable, hidden
+	case len(u.Holders) > 0:
+		u.State, u.Reason = gpu.Busy, u.Holders[0].Reason
+	}
+}
+
+func (f Facts) jobs(u Unit, units []gpu.Device) (holders []Holder) {
+	for i, l := range f.Ledger.Leases {
+		if l.State == ledger.Released || !slices.ContainsFunc(l.GPUs, func(h ledger.Held) bool { return h.Covers(u.Device, units) }) {
+			continue
+		}
+		survivors, over := f.Over[l.Key()]
+		h := Holder{Kind: Job, Job: l.Job, User: l.User, Lease: &f.Ledger.Leases[i], Over: over || !l.Live()}
+		h.Reason = fmt.Sprintf("held by job %s of %s", l.Job, l.User)
+		switch left := cmp.Or(u.Use, describeProcesses(survivors)); {
+		case h.Over && l.Worker.Until.After(f.Now):
+			h.Reason = fmt.Sprintf("job %s of %s has ended; the GPU returns once it is tested and reset", l.Job, l.User)
+		case h.Over && left != "":
+			h.Reason = fmt.Sprintf("job %s of %s has ended, but left %s; the GPU returns when that ends", l.Job, l.User, left)
+		case h.Over:
+			h.Reason = fmt.Sprintf("job %s of %s has ended; the GPU returns once the job's GPUs are seen to be idle", l.Job, l.User)
+		case l.Held(u.ID()) == nil:
+			h.Reason += ", which got its part of this card before the MIG slices changed"
+		case l.State == ledger.Suspended:
+			h.Reason += ", which is suspended"
+		}
+		// The scheduler counts a job's units until its epilog has ended.
+		h.Booked = l.Held(u.ID()) != nil && (!h.Over || l.Worker.Until.After(f.Now))
+		holders = append(holders, h)
+	}
+	return holders
+}
+
+func commands(holds []claim.Hold, d gpu.Device, units []gpu.Device) (holders []Holder) {
+	for _, hold := range holds {
+		switch {
+		case !hold.Covers(d, units):
+		case hold.Grant:
+			return []Holder{{Kind: Grant, Gate: hold.Gate, Reason: "a job is about to get it"}}
+		default:
+			holders = append(holders, Holder{Kind: Command, Gate: hold.Gate, Reason: "claimed with qwrap"})
+		}
+	}
+	return holders
+}
+
+// outsiders are the holders that neither a hook nor qwrap knows of.
+func (f Facts) outsiders(u Unit, cfg config.Config, lastCard int) (holders []Holder) {
+	for _, j := range f.Names {
+		if slices.Contains(namedCards(j.Name, cfg, lastCard), u.Index) {
+			reason := fmt.Sprintf("named by job %s of %s (%s)", j.Job, j.User, j.Name)
+			holders = append(holders, Holder{Kind: Name, Job: j.Job, User: j.User, Reason: reason})
+		}
+	}
+	if u.Use != "" {
+		holders = append(holders, Holder{Kind: Outside, Reason: "used from outside: " + u.Use})
+	}
+	if lock := f.Locks[u.Index]; lock != "" {
+		holders = append(holders, Holder{Kind: Outside, Reason: lock + " locks it for an older prolog; remove that if its job is gone"})
+	}
+	return holders
+}
+
+func describeProcesses(survivors []proc.Process) string {
+	var processes []gpu.Process
+	for _, p := range survivors {
+		processes = append(processes, gpu.Process{PID: p.PID, Name: p.Name})
+	}
+	return describe(processes)
+}
+
+// findFault says why a unit is out of service.
+func (f Facts) findFault(u *Unit, units []gpu.Device, cfg config.Config) {
+	u.Fault = exclusion(u.Device, cfg.GPUs)
+	u.Excluded = u.Fault != ""
+	if u.Lost == hidden {
+		return
+	}
+	drains := cmp.Or(f.Ledger.Saved, &f.Drains)
+	for _, drain := range slices.Concat(drains.Drains, f.Ledger.Unsaved) {
+		if !gpu.Covers(drain.ID, drain.Card, u.Device, units) {
+			continue
+		}
+		verb := "drained"
+		if drain.Quarantine {
+			verb = "quarantined"
+		}
+		u.Drained, u.Fault = true, cmp.Or(u.Fault, fmt.Sprintf("%s: %s; gpulease resume %s ends that", verb, drain.Reason, u.Label()))
+	}
+	known := health.Baseline{Xids: cfg.Health.Xids, XidsUntil: f.Now.Add(-cfg.Health.XidHold.Duration)}
+	for _, r := range drains.Resumptions {
+		if r.ID == u.ID() && r.Boot == f.Boot {
+			known.ECCErrors = r.ECCErrors
+			if r.Time.After(known.XidsUntil) {
+				known.XidsUntil = r.Time
+			}
+		}
+	}
+	u.Fault = cmp.Or(u.Fault, health.Fault(u.Device, known))
 }
 
 func exclusion(d gpu.Device, cfg config.GPUs) string {
@@ -107,42 +216,4 @@ func exclusion(d gpu.Device, cfg config.GPUs) string {
 		return "MIG is on, but it has no slices; create some with nvidia-smi mig"
 	}
 	return ""
-}
-
-func (f Facts) drain(d gpu.Device) string {
-	for _, drain := range slices.Concat(f.Drains.Drains, f.Ledger.Drains) {
-		if drain.ID != d.ID() {
-			continue
-		}
-		verb := "drained"
-		if drain.Quarantine {
-			verb = "quarantined"
-		}
-		return fmt.Sprintf("%s: %s; gpulease resume %s ends that", verb, drain.Reason, d.Label())
-	}
-	return ""
-}
-
-func (f Facts) baseline(d gpu.Device, cfg config.Health) health.Baseline {
-	old := health.Baseline{Xids: cfg.Xids, XidsUntil: f.Now.Add(-cfg.XidHold.Duration)}
-	for _, pardon := range f.Drains.Resumptions {
-		if pardon.ID == d.ID() && pardon.Boot == f.Boot {
-			old.ECCErrors = pardon.ECCErrors
-			if pardon.Time.After(old.XidsUntil) {
-				old.XidsUntil = pardon.Time
-			}
-		}
-	}
-	return old
-}
-
-func leftBehind(l ledger.Lease, use string, survivors []proc.Process) string {
-	var processes []gpu.Process
-	for _, p := range survivors {
-		processes = append(processes, gpu.Process{PID: p.PID, Name: p.Name})
-	}
-	if left := cmp.Or(use, describe(processes)); left != "" {
-		return fmt.Sprintf("job %s of %s has ended, but left %s; the GPU returns when that ends", l.Job, l.User, left)
-	}
-	return fmt.Sprintf("job %s of %s has ended; the GPU returns once the job's GPUs are seen to be idle", l.Job, l.User)
 }

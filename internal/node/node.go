@@ -3,8 +3,10 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -42,40 +44,6 @@ func Open() (*Node, error) {
 	return New(tree, cfg), nil
 }
 
-// Lenient is a node that can stand a broken configuration file.
-type Lenient struct {
-	*Node
-	// Broken is the file's error. The node then has the last good configuration, or else the
-	// default, so that a typo stops neither jobs without GPUs nor releases.
-	Broken error
-	// Good is the content in force, for the caller to keep. It is nil if none is known.
-	Good *string
-}
-
-// OpenLenient is Open for hooks. lastGood returns what the caller kept, or nil.
-func OpenLenient(lastGood func() *string) (Lenient, error) {
-	tree, err := install.Find()
-	if err != nil {
-		return Lenient{}, err
-	}
-	parse := func(source string) (config.Config, error) {
-		return config.Parse([]byte(source), tree.Config(), install.Host())
-	}
-	source, broken := config.Read(tree.Config())
-	if broken == nil {
-		var cfg config.Config
-		if cfg, broken = parse(string(source)); broken == nil {
-			return Lenient{Node: New(tree, cfg), Good: new(string(source))}, nil
-		}
-	}
-	if good := lastGood(); good != nil {
-		if cfg, err := parse(*good); err == nil {
-			return Lenient{Node: New(tree, cfg), Broken: broken, Good: good}, nil
-		}
-	}
-	return Lenient{Node: New(tree, config.Default()), Broken: broken}, nil
-}
-
 // New describes this host with a configuration that is already read.
 func New(tree install.Tree, cfg config.Config) *Node {
 	return &Node{
@@ -87,56 +55,62 @@ func New(tree install.Tree, cfg config.Config) *Node {
 	}
 }
 
-// Cards probes the host. One without an NVIDIA card or driver has none.
-func (n *Node) Cards(ctx context.Context, depth probe.Depth) ([]gpu.Device, error) {
+// Probe is the cards that one probe has found.
+type Probe struct {
+	gpu.Inventory
+	ledger.Period
+}
+
+// Probe probes the host. One without an NVIDIA card or driver has no cards.
+func (n *Node) Probe(ctx context.Context, depth probe.Depth) (Probe, error) {
+	began := proc.Uptime()
 	inventory, err := n.Prober.Probe(ctx, depth)
 	if errors.Is(err, probe.ErrNoDriver) {
-		return nil, nil
+		err = nil
 	}
-	return inventory.GPUs, err
+	return Probe{inventory, ledger.Period{Began: began, Ended: proc.Uptime()}}, err
 }
 
-// Look probes the host and judges each device, without taking the lock.
+// Look probes the host and judges each unit, without taking the lock.
 func (n *Node) Look(ctx context.Context, depth probe.Depth) (View, error) {
-	cards, err := n.Cards(ctx, depth)
+	p, err := n.Probe(ctx, depth)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := n.Gates.Settle(); err != nil {
-		return nil, err
-	}
-	ledger, err := n.Store.Read()
-	if err != nil {
-		return nil, err
-	}
-	return n.Survey(cards, &ledger)
+	facts, err := n.Gather(p.GPUs)
+	return Judge(facts, n.Config), err
 }
 
-// Survey gathers the facts that a probe and a ledger do not hold, and judges each device.
-func (n *Node) Survey(cards []gpu.Device, ledger *ledger.Ledger) (View, error) {
-	f := Facts{Now: time.Now(), Boot: proc.BootID(), Cards: cards, Ledger: ledger}
-	f.Confined = len(cards) < len(ledger.Seen) && confine.HidesGPUs()
-	var err error
-	if f.Drains, err = n.Store.ReadDrains(); err != nil {
-		return nil, err
+// Holdings reads the gates and then the ledger. A hook commits its lease before it closes its gates,
+// so in this order no holder is missed.
+func (n *Node) Holdings() (claim.List, *ledger.Ledger, error) {
+	gates, listErr := n.Gates.ListAfterKeepers()
+	stored, err := n.Store.Read()
+	if err == nil && stored.Missing && gates.HooksRun() {
+		err = fmt.Errorf("hooks run on this host, but their ledger in %s is missing or out of sight; "+
+			"the next sweep rebuilds it, and a container must mount that directory", n.Store.StateDir)
 	}
-	if f.Gates, err = n.Gates.List(); err != nil {
-		return nil, err
+	return gates, &stored, cmp.Or(listErr, err)
+}
+
+// Gather collects the facts that a probe does not hold. It may be slow, so it is never called under the lock.
+func (n *Node) Gather(cards []gpu.Device) (f Facts, err error) {
+	f = Facts{Now: time.Now(), Boot: proc.BootID(), Cards: cards, Over: map[string][]proc.Process{}, Locks: map[int]string{}}
+	f.Gates, f.Ledger, err = n.Holdings()
+	if err == nil && f.Ledger.Saved == nil {
+		f.Drains, err = n.Store.ReadDrains(f.Units())
 	}
-	f.Over = map[string][]proc.Process{}
-	for _, l := range ledger.Leases {
-		if len(l.GPUs) > 0 && l.Over(f.Now) {
+	f.Confined = len(cards) < len(f.Ledger.Seen) && confine.HidesGPUs()
+	for _, l := range f.Ledger.Leases {
+		if len(l.GPUs) > 0 && l.State != ledger.Released && l.Over(f.Now) {
 			f.Over[l.Key()] = l.Survivors()
 		}
 	}
-	if pattern := string(n.Config.GPUs.LegacyLocks); pattern != "" {
-		f.Locks = map[int]string{}
-		for index := range len(cards) + len(ledger.Seen) {
-			path := strings.ReplaceAll(pattern, "{index}", strconv.Itoa(index))
-			if _, err := os.Lstat(path); err == nil {
-				f.Locks[index] = path
-			}
+	for index := range len(cards) + len(f.Ledger.Seen) {
+		path := strings.ReplaceAll(string(n.Config.GPUs.LegacyLocks), "{index}", strconv.Itoa(index))
+		if _, err := os.Lstat(path); err == nil {
+			f.Locks[index] = path
 		}
 	}
-	return Judge(f, n.Config), nil
+	return f, err
 }

@@ -94,12 +94,12 @@ func (p Policy) load(c gpu.Candidate) float64 {
 	return used - total
 }
 
-// processCount counts computing processes. A GPU that is not free counts as having at least one.
+// processCount counts computing processes. A holder that has not touched its GPU yet counts as one.
 func processCount(c gpu.Candidate) float64 {
 	if c.Processes == nil {
 		return math.Inf(1)
 	}
-	return max(float64(len(c.Computing())), penalty(c.State != gpu.Free))
+	return max(float64(len(c.Computing())), float64(c.Commands), penalty(c.State != gpu.Free))
 }
 
 // orInfinity ranks an unknown value last.

@@ -24,6 +24,10 @@ func (r Request) whyNoFit(d gpu.Device) string {
 	}
 	free := d.FreeMiB()
 	switch {
+	case r.Failed[d.ID()] != "":
+		return r.Failed[d.ID()]
+	case r.NoDisplay && d.DrivesDisplay():
+		return "it drives a display"
 	case r.Model != "" && d.Name == "":
 		return "model unknown"
 	case r.Model != "" && !d.IsModel(r.Model):
@@ -44,8 +48,8 @@ func (r Request) whyNoFit(d gpu.Device) string {
 	return ""
 }
 
-// couldFit reports whether the device might fit if it were free and healthy.
-func (r Request) couldFit(c gpu.Candidate) bool {
+// CouldFit reports whether the device might fit if it were free and healthy.
+func (r Request) CouldFit(c gpu.Candidate) bool {
 	if c.State != gpu.Free {
 		c.MemoryUsedMiB = new(int64(0))
 	}
@@ -67,9 +71,9 @@ func (r Request) couldFit(c gpu.Candidate) bool {
 // Of two reasons, it gives the one that will remain after waiting.
 func (r Request) whyRefused(c gpu.Candidate) string {
 	state := cmp.Or(c.Reason, string(c.State), "state unknown")
-	shared := r.Share && (c.State == gpu.Leased || c.State == gpu.Busy)
+	shared := r.Share && !c.NoGuests && (c.State == gpu.Leased || c.State == gpu.Busy)
 	switch {
-	case c.State != gpu.Free && !r.couldFit(c):
+	case c.State != gpu.Free && !r.CouldFit(c):
 		return r.whyNoFit(c.Device)
 	case c.State != gpu.Free && !shared:
 		return state
@@ -77,6 +81,8 @@ func (r Request) whyRefused(c gpu.Candidate) string {
 		return state + ", and its exclusive compute mode forbids sharing"
 	case c.MIG:
 		return "in MIG mode with no slices"
+	case c.State == gpu.Free && r.Fits(c.Device):
+		return r.Kept[c.ID()]
 	}
 	return r.whyNoFit(c.Device)
 }

@@ -15,7 +15,7 @@ func SplitName(name string) (indices []int, rest string) {
 	}
 	for field := range strings.SplitSeq(name[1:end], "+") {
 		index, err := strconv.Atoi(field)
-		if err != nil || len(field) > 2 { // "G1000-genomes" names no GPU
+		if err != nil || len(field) > 2 || field != strconv.Itoa(index) { // neither "G1000-genomes" nor "g09_opt" names a GPU
 			return nil, name
 		}
 		indices = append(indices, index)

@@ -27,7 +27,7 @@ func (r Request) refuse(candidates []gpu.Candidate, usable int) *Refusal {
 	refusal := &Refusal{request: r, usable: usable}
 	previous := ""
 	for _, c := range candidates {
-		if r.couldFit(c) {
+		if r.CouldFit(c) && !c.Excluded {
 			refusal.fitting++
 		}
 		why := r.whyRefused(c)
@@ -38,25 +38,44 @@ func (r Request) refuse(candidates []gpu.Candidate, usable int) *Refusal {
 		}
 		previous = why
 	}
+	missing := "not on this host"
+	if r.Allocation != "" {
+		missing = "not in it"
+	}
 	for _, name := range r.Only {
 		if !slices.ContainsFunc(candidates, func(c gpu.Candidate) bool { return c.Is(name) }) {
-			refusal.reasons = append(refusal.reasons, reason{first: name, why: "not on this host"})
+			refusal.reasons = append(refusal.reasons, reason{first: name, why: missing})
 		}
 	}
 	refusal.Never = refusal.fitting < r.Count
 	return refusal
 }
 
+// Lasting reports that the request would be refused here however long it waited. A GPU that
+// fails its check does not count for that, since its quarantine keeps further jobs away.
+func (e *Refusal) Lasting() bool { return e.Never && len(e.request.Failed) == 0 }
+
 // Error is one line: what was needed, how many were free, and why each other device was refused.
-func (e *Refusal) Error() string {
+func (e *Refusal) Error() string { return e.Short(len(e.reasons)) }
+
+// Short is Error with no more than a number of reasons.
+func (e *Refusal) Short(mostReasons int) string {
 	line := fmt.Sprintf("need %s, %d free", e.request.describe(), e.usable)
+	pool := "this host"
+	if e.request.Allocation != "" {
+		pool = "the allocation of " + e.request.Allocation
+	}
 	switch {
 	case e.fitting == 0:
-		line += ", and this host has none that fits"
+		line += ", and " + pool + " has none that fits"
 	case e.Never:
-		line += fmt.Sprintf(", and this host has only %d that could serve", e.fitting)
+		line += fmt.Sprintf(", and %s has only %d that could serve", pool, e.fitting)
 	}
-	for _, r := range e.reasons {
+	for i, r := range e.reasons {
+		if i == mostReasons {
+			line += "; see gpulease status for the others"
+			break
+		}
 		if r.last == "" {
 			line += fmt.Sprintf("; GPU %s: %s", r.first, r.why)
 		} else {

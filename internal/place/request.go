@@ -25,6 +25,14 @@ type Request struct {
 	MinFreeMemoryMiB int64   // not in use now
 	Model            string  // as gpu.Device.IsModel reads it
 	MinCapability    float64 // 7.5
+	NoDisplay        bool
+
+	// Failed holds, by identity, why devices have failed this request's health check.
+	Failed map[string]string
+	// Kept holds, by identity, for whom devices are kept while they are free.
+	Kept map[string]string
+	// Allocation names what the candidates belong to, if that is not the host: "job 12.1".
+	Allocation string
 
 	Policy Policy
 	// Share takes the least-used leased or busy devices when too few are free.

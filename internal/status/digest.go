@@ -15,7 +15,8 @@ import (
 //
 //	v1/0~leased~T10~12.1~alice/1~free/2~busy~~~~used+from+outside
 //
-// Each device is label~state~model~job~user~reason, with empty fields dropped from the end,
+// Each device is label~state~model~job~user~reason,
+// then ~x for an excluded one, with empty fields dropped from the end,
 // and no model where it repeats the one before. "/more~N" counts devices left out,
 // and "v1/problem~TEXT" stands for a host that cannot tell.
 const (
@@ -32,6 +33,8 @@ type Brief struct {
 	Job    string    `json:"job"`
 	User   string    `json:"user"`
 	Reason string    `json:"reason"`
+	// Excluded is set for a device that is no part of the pool.
+	Excluded bool `json:"excluded"`
 }
 
 func entry(fields ...string) string {
@@ -72,7 +75,7 @@ func (r Report) digest(count, reasonLimit int) string {
 			model = ""
 		}
 		previous = cmp.Or(model, previous)
-		digest += entry(g.Label, string(g.State), model, g.Job, g.User, text.Cut(g.remark(), reasonLimit))
+		digest += entry(g.Label, string(g.State), model, g.Job, g.User, text.Cut(g.remark(), reasonLimit), map[bool]string{true: "x"}[g.Excluded])
 	}
 	if count < len(r.GPUs) {
 		digest += entry("more", strconv.Itoa(len(r.GPUs)-count))
@@ -82,7 +85,7 @@ func (r Report) digest(count, reasonLimit int) string {
 
 // remark is the reason, unless it only repeats who the holder is.
 func (g GPU) remark() string {
-	if g.State == gpu.Leased && !g.Fault && !g.Excluded && !g.Ended {
+	if g.plain {
 		return ""
 	}
 	return g.Reason
@@ -98,7 +101,7 @@ func ParseDigest(name, digest string) Host {
 	}
 	model := ""
 	for _, e := range entries[1:] {
-		var f [6]string
+		var f [7]string
 		for i, field := range strings.SplitN(e, "~", len(f)) {
 			f[i], _ = url.QueryUnescape(field)
 		}
@@ -109,7 +112,9 @@ func ParseDigest(name, digest string) Host {
 			host.Omitted, _ = strconv.Atoi(f[1])
 		default:
 			model = cmp.Or(f[2], model)
-			host.GPUs = append(host.GPUs, Brief{Label: f[0], State: gpu.State(f[1]), Model: model, Job: f[3], User: f[4], Reason: f[5]})
+			host.GPUs = append(host.GPUs, Brief{
+				Label: f[0], State: gpu.State(f[1]), Model: model, Job: f[3], User: f[4], Reason: f[5], Excluded: f[6] == "x",
+			})
 		}
 	}
 	return host

@@ -2,9 +2,11 @@
 package status
 
 import (
+	"slices"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 )
 
@@ -20,6 +22,7 @@ type GPU struct {
 	Index          int       `json:"index"`
 	Label          string    `json:"label"` // the index, or "1:0" for a MIG slice
 	UUID           string    `json:"uuid"`  // the bus id where there is none
+	BusID          string    `json:"bus_id"`
 	Name           string    `json:"name"`
 	MemoryTotalMiB *int64    `json:"memory_total_mib"`
 	MemoryUsedMiB  *int64    `json:"memory_used_mib"`
@@ -31,8 +34,13 @@ type GPU struct {
 	Fault    bool `json:"fault"`
 	Excluded bool `json:"excluded"`
 	// Ended is set while something that an ended job left behind keeps the device.
-	Ended bool `json:"ended"`
+	Ended     bool `json:"ended"`
+	Suspended bool `json:"suspended"`
+	// Holder is the first of Holders.
 	Holder
+	Holders []Share `json:"holders"`
+	// plain is set where the reason only says who the holder is.
+	plain bool
 }
 
 // Holder is whoever has a device, or waits for one.
@@ -44,30 +52,56 @@ type Holder struct {
 	Since   time.Time `json:"since,omitzero"`
 }
 
+// Share is one holder's part of a device.
+type Share struct {
+	Holder
+	MemoryMiB *int64 `json:"memory_mib"` // nil for the whole device
+	gate      string
+}
+
 // Waiter is a qwrap command or a job that waits for GPUs.
 type Waiter struct {
 	Holder
 	Count int `json:"gpus"`
+	gate  string
 }
 
-// New describes a view. claimant says who holds the gate of a device; it may be nil.
-func New(host string, view node.View, claimant func(id string) Holder) Report {
+// New describes a view. claimant says who holds a gate.
+func New(host string, view node.View, claimant func(gate string) Holder) Report {
 	report := Report{Host: host, GPUs: []GPU{}, Waiters: []Waiter{}}
-	for _, g := range view {
+	for _, u := range view {
 		row := GPU{
-			Index: g.Index, Label: g.Label(), UUID: g.ID(), Name: g.Name,
-			MemoryTotalMiB: g.MemoryTotalMiB, MemoryUsedMiB: g.MemoryUsedMiB, Utilization: g.Utilization,
-			State: g.State, Reason: g.Reason, Fault: g.Fault != "" && !g.Excluded, Excluded: g.Excluded,
+			Index: u.Index, Label: u.Label(), UUID: u.ID(), BusID: u.BusID, Name: u.Name, Holders: []Share{},
+			MemoryTotalMiB: u.MemoryTotalMiB, MemoryUsedMiB: u.MemoryUsedMiB, Utilization: u.Utilization,
+			State: u.State, Reason: u.Reason, Fault: u.Fault != "" && !u.Excluded, Excluded: u.Excluded,
 		}
-		if g.Processes != nil {
-			row.Processes = new(len(g.Computing()))
+		if u.Processes != nil {
+			row.Processes = new(len(u.Computing()))
 		}
-		if l := g.Lease; l != nil {
-			row.Holder, row.Ended = Holder{Job: l.Job, JobName: l.Name, User: l.User, Since: l.Started}, !g.Booked
-		} else if g.Gated && claimant != nil {
-			row.Holder = claimant(g.ID())
+		row.plain = u.State == gpu.Leased && u.Fault == ""
+		for _, h := range u.Holders {
+			if l := h.Lease; l != nil {
+				row.Holders = append(row.Holders, Share{Holder: Holder{Job: l.Job, JobName: l.Name, User: l.User, Since: l.Started}})
+				row.Ended, row.Suspended = row.Ended || h.Over && !h.Booked, row.Suspended || l.State == ledger.Suspended
+				row.plain = row.plain && h.Booked && !h.Over && !row.Suspended
+			} else if h.Kind == node.Command {
+				row.Holders = append(row.Holders, Share{Holder: claimant(h.Gate), gate: h.Gate})
+			}
+		}
+		if len(row.Holders) > 0 {
+			row.Holder = row.Holders[0].Holder
 		}
 		report.GPUs = append(report.GPUs, row)
 	}
 	return report
+}
+
+// Claimant says who held a gate when the report was made.
+func (r Report) Claimant(gate string) Holder {
+	for _, g := range r.GPUs {
+		if i := slices.IndexFunc(g.Holders, func(s Share) bool { return s.gate == gate }); i >= 0 {
+			return g.Holders[i].Holder
+		}
+	}
+	return Holder{}
 }

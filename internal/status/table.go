@@ -37,6 +37,9 @@ func (r Report) Print(w io.Writer, now time.Time, colour bool) {
 			g.Label, strings.TrimPrefix(g.Name, "NVIDIA "), memoryBar(g),
 			number(g.Utilization, "%"), number(g.Processes, ""), string(g.State),
 		}, g.cells(now)...)})
+		for _, other := range g.Holders[min(1, len(g.Holders)):] {
+			rows = append(rows, row{cells: append(make([]string, 6), other.cells(now)...)})
+		}
 	}
 	if len(r.GPUs) == 0 {
 		fmt.Fprintf(w, "%s has no GPU. On a cluster, try: gpulease status --cluster\n", r.Host)

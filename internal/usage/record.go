@@ -1,3 +1,4 @@
+// Package usage keeps a record of what each job did with its GPUs, and reports on the records.
 package usage
 
 import (

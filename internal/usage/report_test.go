@@ -126,3 +126,12 @@ func BenchmarkReport100000Jobs(b *testing.B) {
 		must(b, read(b, dir).Report(ByUser).WriteTable(io.Discard))
 	}
 }
+
+func at(seconds int) time.Time { return time.Date(2026, 3, 1, 8, 0, seconds, 0, time.UTC) }
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

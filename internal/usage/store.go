@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ const (
 
 	nameLimit = 1024 // characters of a job's name
 	lineLimit = 1 << 20
+	// repeatWindow is how far back Append looks for the same record.
+	repeatWindow = 16 << 10
 )
 
 // stored is one line of a usage file.
@@ -33,6 +36,7 @@ type stored struct {
 
 // Append adds a record to its host's file in dataDir. That file and the one before it take
 // at most maxBytes together, and with a limit of 0 nothing is kept.
+// A caller that is unsure whether it has appended a record may do so again.
 // Callers see to it that a host has one writer at a time.
 func Append(dataDir string, maxBytes int64, r Record) error {
 	if maxBytes == 0 {
@@ -52,7 +56,7 @@ func store(dataDir string, fileLimit int64, r Record) error {
 	}
 	room := int64(len(line)) + 2 // with a line end before and after
 	if room > min(fileLimit, lineLimit) {
-		return fmt.Errorf("its %d bytes are over 1 MiB or half of [usage] max_size", room)
+		return fmt.Errorf("it is %w: its %d bytes are over 1 MiB or half of [usage] max_size", files.ErrTooLarge, room)
 	}
 	if err := files.MakeDir(dataDir); err != nil {
 		return err
@@ -78,16 +82,16 @@ func appendLine(f *os.File, line []byte) error {
 	if !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", f.Name())
 	}
-	last := []byte{'\n'}
+	tail := make([]byte, min(info.Size(), int64(len(line))+repeatWindow))
 	if info.Size() == 0 {
 		err = f.Chmod(0o644) // the umask is the job's
 	} else {
-		_, err = f.ReadAt(last, info.Size()-1)
+		_, err = f.ReadAt(tail, info.Size()-int64(len(tail)))
 	}
-	if err != nil {
+	if err != nil || bytes.Contains(tail, line) {
 		return err
 	}
-	if last[0] != '\n' { // an earlier writer died in mid-line
+	if len(tail) > 0 && tail[len(tail)-1] != '\n' { // an earlier writer died in mid-line
 		line = append([]byte{'\n'}, line...)
 	}
 	if _, err := f.Write(append(line, '\n')); err != nil {

@@ -17,48 +17,31 @@ const longestDelay = 10 * time.Minute
 
 // obtain tries once, waits out the time limit if there is one, and then does what Busy says.
 func (s *search) obtain(ctx context.Context) (Grant, error) {
-	grant, why := s.round(ctx)
-	if over(why) {
-		return grant, why
-	}
-	if s.job != nil && s.pool.whole() {
+	r, mayLeave := s.try(ctx), s.job != nil && s.pool.whole()
+	if !r.final() && mayLeave {
 		s.dropStaleName(ctx)
 	}
-	if s.Timeout > 0 && passing(why) {
-		if grant, why = s.wait(ctx, s.Timeout, why); over(why) {
-			return grant, why
+	if s.Timeout > 0 && r.mayPass() {
+		r = s.wait(ctx, r, s.Timeout)
+	}
+	if !r.final() && mayLeave && s.Busy != Wait && s.Busy != Fail {
+		var obstacle string
+		r, obstacle = s.leave(ctx, r)
+		if obstacle != "" {
+			s.warn("job %s stays on this host: %s", s.job.ID, obstacle)
 		}
 	}
-	if s.job != nil && s.pool.whole() && s.Busy != Wait && s.Busy != Fail {
-		grant, err := s.leave(ctx, why)
-		stay, stays := errors.AsType[*obstacle](err)
-		if !stays {
-			return grant, err
-		}
-		s.warn("job %s stays on this host: %s", s.job.ID, stay.reason)
-	} else if s.Busy == Requeue && s.job == nil {
-		return Grant{}, &Exit{StatusRequeue, s.explain(why)}
+	switch {
+	case r.final():
+	case s.Busy == Requeue && s.job == nil:
+		return Grant{}, &Exit{StatusRequeue, s.explain(r)}
+	case s.Timeout > 0 && r.mayPass():
+		return Grant{}, fmt.Errorf("gave up after %s: %w", text.Age(s.Timeout), s.explain(r))
+	case r.outcome == tooFew && s.Busy != Fail: // a probe that has never worked is no reason to wait
+		r = s.wait(ctx, r, 0)
 	}
-	if s.Timeout > 0 && passing(why) {
-		return Grant{}, fmt.Errorf("gave up after %s: %w", text.Age(s.Timeout), s.explain(why))
-	}
-	// A probe that has never worked is no reason to wait.
-	if _, short := errors.AsType[*shortage](why); !short || s.Busy == Fail {
-		return Grant{}, s.explain(why)
-	}
-	return s.wait(ctx, 0, why)
+	return r.grant, s.explain(r)
 }
-
-// over reports whether a search has ended, with a grant or for good.
-func over(err error) bool {
-	_, never := errors.AsType[hopeless](err)
-	return err == nil || never
-}
-
-// obstacle is why a job can be neither resubmitted nor requeued.
-type obstacle struct{ reason string }
-
-func (o *obstacle) Error() string { return o.reason }
 
 // circumstances are what decides how a job leaves.
 type circumstances struct {
@@ -110,16 +93,17 @@ func (s *search) circumstances(ctx context.Context) circumstances {
 	return c
 }
 
-// leave passes the job's work on to a copy or a later run, and returns the *Exit that says so.
-// It returns a grant if one came up first, or an *obstacle.
-func (s *search) leave(ctx context.Context, why error) (Grant, error) {
+// leave passes the job's work on to a copy or a later run, and returns the result with which qwrap ends.
+// It returns a grant if one came up first, or the obstacle for which the job can be neither resubmitted nor requeued.
+func (s *search) leave(ctx context.Context, r result) (_ result, obstacle string) {
 	c := s.circumstances(ctx)
 	busy, reason := decide(s.Busy, c)
 	if busy == Wait {
-		return Grant{}, &obstacle{reason}
+		return r, reason
 	}
 	if c.Tries >= s.Tries {
-		return Grant{}, fmt.Errorf("job %s gives up, since it has been queued again %s (see --tries): %w", s.job.ID, text.Count(c.Tries, "time"), s.explain(why))
+		times := text.Count(c.Tries, "time")
+		return ended(fmt.Errorf("job %s gives up, since it has been queued again %s (see --tries): %w", s.job.ID, times, s.explain(r))), ""
 	}
 	// The tasks of an array have one start time and one count of tries between them.
 	pause, when := delay(s.Delay, c.Tries, rand.Float64()), ""
@@ -127,44 +111,47 @@ func (s *search) leave(ctx context.Context, why error) (Grant, error) {
 		when = fmt.Sprintf(" (try %d of %d)", c.Tries+1, s.Tries)
 		if err := s.job.scheduler.Postpone(ctx, c.Tries+1, time.Now().Add(pause)); err == nil {
 			when = ", to start in " + text.Age(pause.Round(time.Second)) + when
-		} else if passing(why) {
-			s.note("the next try cannot be put off, so job %s waits here for %s first: %v", s.job.ID, text.Age(pause), err)
-			var grant Grant
-			if grant, why = s.wait(ctx, max(pause, firstPause), why); over(why) {
-				return grant, why
-			}
+		} else if r.mayPass() {
+			s.note("the next try cannot be delayed, so job %s waits here for %s first: %v", s.job.ID, text.Age(pause), err)
+			r = s.wait(ctx, r, max(pause, time.Millisecond))
 		}
+	}
+	if r.final() {
+		return r, ""
 	}
 
 	defer s.job.lock()()
 	if err := s.job.left(); err != nil {
-		return Grant{}, err
+		return ended(err), ""
 	}
 	s.job.asked = false // a dependent may have been submitted meanwhile
-	if busy, reason = decide(s.Busy, s.circumstances(ctx)); busy == Wait {
-		return Grant{}, &obstacle{reason}
-	}
-	if busy == Requeue {
+	busy, reason = decide(s.Busy, s.circumstances(ctx))
+	switch busy {
+	case Wait:
+		return r, reason
+	case Requeue:
 		if err := s.job.scheduler.Requeue(ctx); err != nil {
-			return Grant{}, &obstacle{"it cannot be requeued: " + err.Error()}
+			return r, "it cannot be requeued: " + err.Error()
 		}
 		if reason != "" {
 			when += ", and not resubmitted, since " + reason
 		}
-		return Grant{}, s.depart(StatusRequeue, why, "job %s is requeued%s", s.job.ID, when)
+		return s.depart(StatusRequeue, r, "is requeued"+when), ""
 	}
 	id, err := s.job.scheduler.Resubmit(ctx)
 	if _, unsure := errors.AsType[*run.TimeoutError](err); unsure {
-		return Grant{}, s.depart(StatusNoGPU, why, "job %s may or may not have been resubmitted, so it runs nothing; look for a copy with qstat: %v", s.job.ID, err)
+		return s.depart(StatusNoGPU, r, "may or may not have been resubmitted, so it runs nothing; look for a copy with qstat: "+err.Error()), ""
 	}
 	if err != nil {
-		return Grant{}, &obstacle{"it cannot be resubmitted: " + err.Error()}
+		return r, "it cannot be resubmitted: " + err.Error()
 	}
-	return Grant{}, s.depart(StatusNoGPU, why, "job %s is resubmitted as job %s%s", s.job.ID, id, when)
+	return s.depart(StatusNoGPU, r, "is resubmitted as job "+id+when), ""
 }
 
-func (s *search) depart(status int, why error, format string, args ...any) error {
-	s.job.seal(strconv.Itoa(status))
-	s.warn("%v", s.explain(why))
-	return exit(status, format, args...)
+func ended(why error) result { return result{outcome: never, why: why} }
+
+func (s *search) depart(status int, r result, what string) result {
+	s.job.setFate(strconv.Itoa(status))
+	s.warn("%v", s.explain(r))
+	return ended(exit(status, "job %s %s", s.job.ID, what))
 }

@@ -38,7 +38,7 @@ func (w Wrapper) findCheck() (config.Health, error) {
 // newCheck prepares the health check. A toolkit that was installed by hand is found only through the user's variables.
 func (w Wrapper) newCheck() *node.Check {
 	return &node.Check{
-		Node: w.Node, Health: w.Config.Health, Environ: w.Environ, Noun: "command", Subject: fmt.Sprint("a qwrap command of uid ", os.Getuid()),
+		Node: w.Node, Health: w.health, Environ: w.Environ, Noun: "command", Subject: fmt.Sprint("a qwrap command of uid ", os.Getuid()),
 		MayQuarantine: w.mayQuarantine(), Tell: func(line string) { w.warn("%s", line) },
 	}
 }

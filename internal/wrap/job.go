@@ -70,7 +70,7 @@ func (j *job) name(ctx context.Context) (name string, given bool) {
 // lock keeps the job's other qwraps from changing its name or fate meanwhile.
 func (j *job) lock() (unlock func()) {
 	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		name := "job/" + claim.ShortJob(j.ID)
+		name := claim.JobLock(j.ID)
 		gate, err := j.gates.Bind(name)
 		if err == nil {
 			return func() { _ = gate.Close() }
@@ -99,7 +99,7 @@ func (j *job) fate() string {
 	return fate
 }
 
-func (j *job) seal(fate string) {
+func (j *job) setFate(fate string) {
 	if j.Scratch != "" && j.fate() != fate {
 		_ = os.Remove(j.fateFile())
 		_ = os.Symlink(fate, j.fateFile())

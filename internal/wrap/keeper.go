@@ -32,22 +32,24 @@ const (
 )
 
 // keep goes on without a keeper where none can be started.
-func (w Wrapper) keep(ctx context.Context, pid int, gates []int, named bool) {
-	if err := w.startKeeper(ctx, pid, gates, named); err != nil {
+func (w Wrapper) keep(ctx context.Context, pid int, gates []int, pipe *os.File, named bool) {
+	defer pipe.Close()
+	if err := w.startKeeper(ctx, pid, gates, pipe, named); err != nil {
 		w.warn("the claim ends early if the command closes its descriptors, since no keeper could be started: %v", err)
 	}
 }
 
 // startKeeper starts a process that holds the gates until the command ends. A shell starts
-// it and ends, so that it is no child for the command to wait for, and deaf from its first moment.
-func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bool) error {
+// it and ends, so that it is no child for the command to wait for. It ignores signals from its start.
+// The last of gates is the end of pipe that the command inherits.
+func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, pipe *os.File, named bool) error {
 	const script = `trap '' HUP INT QUIT TERM USR1 USR2 TSTP; "$@" &`
 	self, err := os.Executable()
 	command, statErr := proc.Stat(pid)
 	qwrap, ownErr := proc.Stat(os.Getpid()) // the same, unless it checks the GPUs afterwards
 	null, nullErr := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	own, bindErr := w.Gates.Bind(claim.KeeperGate())
-	if err = errors.Join(err, statErr, ownErr, nullErr, bindErr); err != nil {
+	if err := errors.Join(err, statErr, ownErr, nullErr, bindErr); err != nil {
 		return err
 	}
 	defer null.Close()
@@ -57,9 +59,14 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, named bo
 		return err
 	}
 	defer unix.Close(ownFD)
+	pipeFD, err := inherit(pipe)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(pipeFD)
 	orders := fmt.Sprintf(keeperOrders, pid, command.Start, qwrap.PID, qwrap.Start, named && !w.job().Whole)
 	args := []string{"-c", script, "sh", self, KeeperFlag, orders}
-	for _, fd := range append(slices.Clip(gates), ownFD) {
+	for _, fd := range append(slices.Clip(gates[:len(gates)-1]), pipeFD, ownFD) {
 		args = append(args, strconv.Itoa(fd))
 	}
 	_, err = run.Command{
@@ -79,40 +86,59 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 	}
 	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
 	_, _ = unix.Setsid()
-	gates := adopt(args[1:])
+	gates, pipe := adopt(args[1:])
 	for _, gate := range gates {
-		go attend(gate)
+		claim.Serve(gate, func() (int, bool) { return proc.WithSocket(gate.Name()), true })
 	}
 	await(command)
 	await(qwrap)
+	if !hasEnded(pipe, 0) { // a process that the command has started holds on
+		claim.CloseAll(gates[len(gates)-1:])
+		hasEnded(pipe, -1)
+	}
 	claim.CloseAll(gates)
 	if !rename {
 		return nil
 	}
-	if w.Node, err = node.Open(); err != nil {
+	w.Node, err = node.Open()
+	if err != nil {
 		return err
 	}
 	return w.dropName(ctx)
 }
 
-// adopt opens the gates among the inherited descriptors and closes the rest, such as a pipe
-// whose reader waits for the command to close it.
-func adopt(numbers []string) (gates []*os.File) {
-	open, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range open {
-		fd, _ := strconv.Atoi(entry.Name())
-		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-		inherited := err == nil && fd > 2 && flags&unix.FD_CLOEXEC == 0 // unlike the runtime's own
-		if inherited && !slices.Contains(numbers, entry.Name()) {
+// adopt opens the named descriptors: a pipe, and the gates, each named by its inode, with the keeper's own last.
+// It closes the others, such as a pipe whose reader waits for the command to close it.
+// A qwrap of an earlier release passes no pipe, for which it returns -1.
+func adopt(numbers []string) (gates []*os.File, pipe int) {
+	for _, fd := range proc.Inherited() {
+		if !slices.Contains(numbers, strconv.Itoa(fd)) {
 			_ = unix.Close(fd)
 		}
 	}
+	pipe = -1
 	for _, number := range numbers {
-		if fd, err := strconv.Atoi(number); err == nil && fd > 2 {
-			gates = append(gates, os.NewFile(uintptr(fd), "gate"))
+		var info unix.Stat_t
+		switch fd, _ := strconv.Atoi(number); {
+		case fd <= 2 || unix.Fstat(fd, &info) != nil:
+		case info.Mode&unix.S_IFMT == unix.S_IFIFO:
+			pipe = fd
+		default:
+			gates = append(gates, os.NewFile(uintptr(fd), strconv.FormatUint(info.Ino, 10)))
 		}
 	}
-	return gates
+	return gates, pipe
+}
+
+// hasEnded waits for up to a number of milliseconds, or for ever if that is -1, until a pipe has no writer.
+func hasEnded(pipe, limit int) bool {
+	for pipe >= 0 {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pipe)}}, limit)
+		if !errors.Is(err, unix.EINTR) {
+			return ready > 0 || err != nil
+		}
+	}
+	return true
 }
 
 // await returns when a process has ended.
@@ -135,16 +161,18 @@ func (w Wrapper) dropName(ctx context.Context) error {
 		return nil
 	}
 	// One keeper will do for a job that runs many short commands.
-	turn, err := w.Gates.Bind("name/" + claim.ShortJob(s.job.ID))
+	turn, err := w.Gates.Bind(claim.RenameLock(s.job.ID))
 	if err != nil {
 		return err
 	}
 	time.Sleep(nameGrace)
 	_ = turn.Close()
-	if s.cards, err = s.Cards(ctx, probe.Occupancy); err != nil {
+	p, err := s.Probe(ctx, probe.Occupancy)
+	if err != nil {
 		return err
 	}
+	s.cards = p.GPUs
 	defer s.job.lock()()
-	_, err = s.job.rename(ctx, s.devices())
+	_, err = s.rename(ctx)
 	return err
 }

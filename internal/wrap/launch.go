@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/ledger"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 const (
@@ -28,12 +30,18 @@ const (
 // The command inherits the gates, and a keeper holds them too in case it closes them.
 func (w Wrapper) launch(ctx context.Context, path string, grant Grant) error {
 	runtime.LockOSThread() // the nice value and the signal mask belong to a thread
-	defer runtime.KeepAlive(grant.Gates)
 	args := w.arguments(grant.Assignment)
-	environ := grant.Assignment.Variables(w.Tree, claimVariable+"="+string(grant.claim.Ticket)+"/"+w.job().id()).Apply(w.Environ)
-	if grant.Assignment.Nice > 0 {
-		_ = unix.Setpriority(unix.PRIO_PROCESS, 0, max(grant.Assignment.Nice, nice()))
+	environ := grant.Assignment.Variables(w.Tree,
+		claimVariable+"="+string(grant.claim.Ticket)+"/"+w.job().id(), withinVariable+"="+ledger.List(grant.within).String(),
+	).Apply(w.Environ)
+	proc.LowerPriority(0, grant.Assignment.Nice)
+	// The keeper sees from the end of this pipe that the last process with the gates has ended.
+	watched, held, err := os.Pipe()
+	if err != nil {
+		return err
 	}
+	grant.Gates = append(grant.Gates, held)
+	defer runtime.KeepAlive(grant.Gates)
 	var gates []int
 	for _, gate := range grant.Gates {
 		fd, err := inherit(gate)
@@ -43,9 +51,9 @@ func (w Wrapper) launch(ctx context.Context, path string, grant Grant) error {
 		gates = append(gates, fd)
 	}
 	if w.Check {
-		return w.supervise(ctx, path, args, environ, grant, gates)
+		return w.runAndCheck(ctx, path, args, environ, grant, gates, watched)
 	}
-	w.keep(ctx, os.Getpid(), gates, grant.named)
+	w.keep(ctx, os.Getpid(), gates, watched, grant.named)
 	return Exec(path, args, environ)
 }
 
@@ -56,11 +64,6 @@ func inherit(gate *os.File) (int, error) {
 		fd, err = unix.FcntlInt(gate.Fd(), unix.F_DUPFD, 3)
 	}
 	return fd, os.NewSyscallError("pass a gate on", err)
-}
-
-func nice() int {
-	priority, _ := unix.Getpriority(unix.PRIO_PROCESS, 0)
-	return 20 - priority // the system call's own scale
 }
 
 // findCommand searches as a shell does.
@@ -84,10 +87,12 @@ func Exec(path string, args, environ []string) error {
 
 // start hands a script without a #! line to the shell, as execvp does.
 func start(path string, args []string, how func(path string, args []string) error) error {
-	err := how(path, args)
-	if errors.Is(err, syscall.ENOEXEC) {
-		err = how("/bin/sh", append([]string{"sh", path}, args[1:]...))
-	}
+	err := run.AsExecvp(path, args[1:], func(program string, rest []string) error {
+		if program != path {
+			return how(program, append([]string{"sh"}, rest...))
+		}
+		return how(path, args)
+	})
 	switch {
 	case err == nil:
 		return nil

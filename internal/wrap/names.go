@@ -1,25 +1,20 @@
 package wrap
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/gpulease/gpulease/internal/claim"
-	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/ledger"
+	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
-// wish applies what an owner's name for a job asks for.
-func wish(r place.Request, name string) place.Request {
-	indices, _ := place.SplitName(name)
+// applyName asks for the cards that an owner's name for a job names.
+func applyName(r place.Request, indices []int) place.Request {
 	indices = slices.Compact(slices.Sorted(slices.Values(indices)))
 	if r.Count > len(indices) {
 		r.Prefer = indices
@@ -31,62 +26,45 @@ func wish(r place.Request, name string) place.Request {
 	return r
 }
 
-// trueName is the name for a job that holds these cards, and whether that name is qwrap's.
-// The owner's own stays as long as it covers them.
-func trueName(name string, given bool, cards []int) (string, bool) {
-	said, _ := place.SplitName(name)
-	if !given && !slices.ContainsFunc(cards, func(index int) bool { return !slices.Contains(said, index) }) {
-		return name, false
-	}
-	for len(said) > 0 {
-		_, name = place.SplitName(name)
-		said, _ = place.SplitName(name)
-	}
-	name = cmp.Or(name, "job")
-	if len(cards) == 0 {
-		return name, false
-	}
-	var numbers []string
-	for _, index := range slices.Compact(slices.Sorted(slices.Values(cards))) {
-		numbers = append(numbers, strconv.Itoa(index))
-	}
-	return "G" + strings.Join(numbers, "+") + "-" + name, true
-}
-
 // rename makes the job's name tell the cards that its qwraps hold now, and reports whether
 // the name is then qwrap's. The caller holds the job's lock.
-func (j *job) rename(ctx context.Context, devices []gpu.Device) (given bool, err error) {
-	details, err := j.scheduler.Details(ctx)
+func (s *search) rename(ctx context.Context) (given bool, err error) {
+	details, err := s.job.scheduler.Details(ctx)
 	if err != nil {
 		return false, err
 	}
-	held, err := j.gates.List()
+	facts, err := s.Gather(s.cards)
 	if err != nil {
 		return false, err
 	}
-	var ours []claim.Peer
-	for _, own := range claim.Claims(held) {
-		if own.Job != claim.ShortJob(j.ID) {
-			continue
-		}
-		if holder, err := j.gates.Peer(own.Gate()); err == nil && holder.UID == os.Geteuid() {
-			ours = append(ours, holder)
-		}
-	}
+	ours := slices.DeleteFunc(s.claimPeers(facts.Gates, s.job.ID), func(p claim.Peer) bool { return p.UID != os.Geteuid() })
+	view := node.Judge(facts, s.Config)
 	var cards []int
-	for _, d := range devices {
-		if slices.ContainsFunc(append(sharerGates(held, d.ID()), d.ID()), func(gate string) bool {
-			holder, err := j.gates.Peer(gate)
-			return err == nil && slices.Contains(ours, holder)
-		}) {
-			cards = append(cards, d.Index)
+	for _, u := range view {
+		for _, h := range u.Holders {
+			if peer, err := s.Gates.Peer(h.Gate); err == nil && slices.Contains(ours, peer) {
+				cards = append(cards, u.Index)
+			}
 		}
 	}
-	name, given := trueName(details.Name, details.Given, cards)
+	name, given := view.TrueName(details.Name, details.Given, cards, s.Config)
 	if name == details.Name && given == details.Given {
 		return given, nil
 	}
-	return given, j.scheduler.Rename(ctx, name, given)
+	return given, s.job.scheduler.Rename(ctx, name, given)
+}
+
+// claimPeers lists the qwraps that say that they run in a job.
+func (s *search) claimPeers(gates claim.List, job string) (peers []claim.Peer) {
+	for _, c := range gates.Claims() {
+		if c.Job != claim.ShortJob(job) {
+			continue
+		}
+		if peer, err := s.Gates.Peer(c.Gate()); err == nil {
+			peers = append(peers, peer)
+		}
+	}
+	return peers
 }
 
 // start commits the job to running here, and names it after its GPUs.
@@ -95,13 +73,13 @@ func (s *search) start(ctx context.Context, grant *Grant) error {
 	if err := s.job.left(); err != nil {
 		return err
 	}
-	s.job.seal(fateRan)
-	if s.job.Array {
+	s.job.setFate(fateRan)
+	if s.job.Array || !s.Config.Job.NameConvention {
 		return nil
 	}
 	_, err := s.job.ask(ctx)
 	if err == nil {
-		grant.named, err = s.job.rename(ctx, s.devices())
+		grant.named, err = s.rename(ctx)
 	}
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		s.warn("job %s is not renamed, but qwrap and gpulease see its claim: %v", s.job.ID, err)
@@ -113,19 +91,8 @@ func (s *search) start(ctx context.Context, grant *Grant) error {
 func (s *search) dropStaleName(ctx context.Context) {
 	if _, given := s.job.name(ctx); given {
 		defer s.job.lock()()
-		_, _ = s.job.rename(ctx, s.devices())
+		_, _ = s.rename(ctx)
 	}
-}
-
-// devices lists the host's devices as the latest probe numbers them.
-func (s *search) devices() []gpu.Device {
-	ledger, _ := s.Store.Read()
-	view, _ := s.Survey(s.cards, &ledger)
-	var devices []gpu.Device
-	for _, g := range view {
-		devices = append(devices, g.Device)
-	}
-	return devices
 }
 
 // askNeighbours keeps the last answer when the scheduler gives none.
@@ -144,30 +111,16 @@ func (s *search) askNeighbours(ctx context.Context) {
 	s.neighbours = all
 }
 
-// namedCards says, by card index, which other job's name takes a card. The name of a job
-// with a lease or a qwrap counts for nothing, since the ledger or its gates tell the truth.
-// Two jobs that wish for one GPU would otherwise keep each other from it.
-func (s *search) namedCards(ledger *ledger.Ledger, held map[string]bool) map[int]string {
-	named := map[int]string{}
+// namedJobs lists the other jobs whose names take cards. The name of a job with a lease or a qwrap of its
+// owner's counts for nothing, since the ledger or its gates tell the truth.
+// Two jobs that are named after one GPU would otherwise keep each other from it.
+func (s *search) namedJobs(facts node.Facts) (named []node.NamedJob) {
 	for _, n := range s.neighbours {
 		indices, _ := place.SplitName(n.Name)
-		if len(indices) == 0 || ledger.Find(n.ID, "") != nil || s.usesQwrap(n, held) {
-			continue
-		}
-		for _, index := range indices {
-			named[index] = fmt.Sprintf("named by job %s of %s (%s)", n.ID, n.Owner, n.Name)
+		isOwner := func(p claim.Peer) bool { return proc.UserName(p.UID) == n.Owner }
+		if len(indices) > 0 && facts.Ledger.Find(n.ID, "") == nil && !slices.ContainsFunc(s.claimPeers(facts.Gates, n.ID), isOwner) {
+			named = append(named, node.NamedJob{Job: n.ID, User: n.Owner, Name: n.Name})
 		}
 	}
 	return named
-}
-
-// usesQwrap believes only the job's owner.
-func (s *search) usesQwrap(n Neighbour, held map[string]bool) bool {
-	return slices.ContainsFunc(claim.Claims(held), func(own claim.Claim) bool {
-		if own.Job != claim.ShortJob(n.ID) {
-			return false
-		}
-		holder, err := s.Gates.Peer(own.Gate())
-		return err == nil && proc.UserName(holder.UID) == n.Owner
-	})
 }

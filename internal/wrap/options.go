@@ -25,8 +25,7 @@ type Options struct {
 	// Request has a Count of 0 when none was given.
 	Request place.Request
 	// Picked is set when Request.Policy was chosen, and not left to qwrap.
-	Picked    bool
-	NoDisplay bool
+	Picked bool
 
 	Busy    Busy
 	Timeout time.Duration // spent in line before Busy applies

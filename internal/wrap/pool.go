@@ -15,21 +15,27 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
-// claimVariable holds TICKET/JOB of the qwrap that a process runs under.
-const claimVariable = "GPULEASE_QWRAP"
+const (
+	// claimVariable holds TICKET/JOB of the qwrap that a process runs under.
+	claimVariable = "GPULEASE_QWRAP"
+	// withinVariable lists the allocations that this qwrap lies in, the outermost first.
+	withinVariable = "GPULEASE_QWRAP_WITHIN"
+)
 
 // pool is the GPUs that a qwrap may choose from: the host's, or an allocation.
 type pool struct {
 	// gates are the host's, except inside a lease or another qwrap's claim. There the
 	// host's gate is taken already, and commands share the allocation out by gates of its own.
 	gates claim.Gates
-	inner bool
+	// within names that lease or claim, after any that it lies in itself.
+	within []string
 	// members names the devices of an allocation, and visible says how CUDA must be told
 	// each, where that is known.
 	members, visible []string
 	origin           string // what made the allocation
 }
 
+func (p pool) inner() bool { return len(p.within) > 0 }
 func (p pool) whole() bool { return p.origin == "" }
 
 func (p pool) size() int { return len(p.members) }
@@ -37,30 +43,44 @@ func (p pool) size() int { return len(p.members) }
 // find returns a device's place among the members, or -1. CUDA takes the start of a UUID too.
 func (p pool) find(d gpu.Device) int {
 	return slices.IndexFunc(p.members, func(name string) bool {
-		return d.Is(name) || !p.inner && len(name) > len("GPU-") && strings.HasPrefix(strings.ToLower(d.UUID), strings.ToLower(name))
+		return d.Is(name) || !p.inner() && len(name) > len("GPU-") && strings.HasPrefix(strings.ToLower(d.UUID), strings.ToLower(name))
 	})
 }
 
-// findPool looks for an allocation to stay inside, the innermost first.
-func (w Wrapper) findPool(ctx context.Context, j *job) (pool, error) {
+// findPool settles the pool, and the line to stand in.
+func (s *search) findPool(ctx context.Context) error {
+	found, err := s.innermostPool(ctx, s.job)
+	if err != nil {
+		return err
+	}
+	if found.gates != s.line.Gates {
+		s.line.Leave()
+	}
+	s.pool, s.line.Gates, s.line.StateDir = found, found.gates, s.Store.StateDir
+	return nil
+}
+
+// innermostPool looks for an allocation to stay inside.
+func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 	host := w.Gates
-	stored, err := w.Store.Read()
+	gates, stored, err := w.Holdings()
 	if err != nil {
 		return pool{}, err
 	}
-	own := w.ownLease(&stored, j)
+	own := w.ownLease(stored, j)
 	inherited, restricted := proc.Lookup(w.Environ, ledger.VisibleVariable)
 
-	if ticket, environ := w.outerClaim(j); ticket != "" {
+	if ticket, environ := w.outerClaim(gates, j); ticket != "" {
 		a := ledger.Inherited(environ)
 		if len(a.IDs) == 0 {
 			return pool{}, errors.New("this runs under qwrap --cpu, which has no GPU to give; start it outside")
 		}
-		return innerPool(host.Within(string(ticket)), a, inherited, "the outer qwrap"), nil
+		within := append(ledger.ParseList(proc.Getenv(environ, withinVariable)), string(ticket))
+		return innerPool(host, within, a, inherited, "the outer qwrap"), nil
 	}
 	switch {
 	case own != nil && len(own.GPUs) > 0:
-		return innerPool(host.Within(own.Key()), own.For(os.Getpid()).Assignment, inherited, "job "+own.Job), nil
+		return innerPool(host, []string{own.Key()}, own.For(os.Getpid()).Assignment, inherited, "job "+own.Job), nil
 	case own != nil && !w.Config.Qwrap.AllowUnbooked:
 		return pool{}, fmt.Errorf("job %s asked for no GPU, and the scheduler hands out this host's; submit it with -l %s=1", own.Job, w.Config.Resource)
 	case own != nil:
@@ -88,12 +108,13 @@ func (w Wrapper) findPool(ctx context.Context, j *job) (pool, error) {
 }
 
 // innerPool is an assignment, or the part of it to which the user has narrowed CUDA_VISIBLE_DEVICES.
-func innerPool(gates claim.Gates, a ledger.Assignment, inherited, origin string) pool {
-	p := pool{gates: gates, inner: true, origin: origin, members: a.IDs, visible: a.Visible}
+func innerPool(host claim.Gates, within []string, a ledger.Assignment, inherited, origin string) pool {
+	gates := host.Within(within[len(within)-1])
+	p := pool{gates: gates, within: within, origin: origin, members: a.IDs, visible: a.Visible}
 	if len(p.visible) != len(p.members) {
 		p.visible = nil
 	}
-	narrow := pool{gates: gates, inner: true, origin: origin}
+	narrow := pool{gates: gates, within: within, origin: origin}
 	for _, name := range splitVisible(inherited) {
 		i := slices.Index(p.visible, name)
 		if i < 0 {
@@ -128,33 +149,32 @@ func (w Wrapper) ownLease(stored *ledger.Ledger, j *job) *ledger.Lease {
 
 // outerClaim finds the qwrap that this runs under, and the environment that it gave.
 // Ancestors are asked too: after env -i, a qwrap would wait for its own parent for ever.
-func (w Wrapper) outerClaim(j *job) (claim.Ticket, []string) {
-	held, _ := w.Gates.Settle()
-	claims := claim.Claims(held)
-	ours := func(claim claim.Claim) bool {
-		holder, err := w.Gates.Peer(claim.Gate())
-		// A gate that nobody attends may take no more connections.
-		return err != nil || holder.UID == os.Geteuid() ||
-			slices.ContainsFunc(proc.Ancestors(os.Getppid()), func(p proc.Process) bool { return p.PID == holder.PID })
+func (w Wrapper) outerClaim(gates claim.List, j *job) (claim.Ticket, []string) {
+	claims := gates.Claims()
+	if len(claims) == 0 {
+		return "", nil
 	}
-	standing := func(environ []string, own bool) claim.Ticket {
-		value, _ := proc.Lookup(environ, claimVariable)
-		ticket, inJob, _ := strings.Cut(value, "/")
+	ancestors := proc.Ancestors(os.Getppid())
+	ticketIn := func(environ []string, own bool) claim.Ticket {
+		ticket, inJob, _ := strings.Cut(proc.Getenv(environ, claimVariable), "/")
+		i := slices.IndexFunc(claims, func(c claim.Claim) bool { return string(c.Ticket) == ticket })
 		// In another job than the one it was set in, the variable came with qsub -V.
-		if (inJob == j.id() || j == nil && !own) && slices.ContainsFunc(claims, func(c claim.Claim) bool { return string(c.Ticket) == ticket && ours(c) }) {
-			return claim.Ticket(ticket)
+		if i < 0 || inJob != j.id() && (j != nil || own) {
+			return ""
 		}
-		return ""
+		peer, err := w.Gates.Peer(claims[i].Gate()) // a gate that nobody serves may take no more connections
+		if err == nil && peer.UID != os.Geteuid() && !slices.ContainsFunc(ancestors, func(p proc.Process) bool { return p.PID == peer.PID }) {
+			return ""
+		}
+		return claims[i].Ticket
 	}
-	if ticket := standing(w.Environ, true); ticket != "" {
+	if ticket := ticketIn(w.Environ, true); ticket != "" {
 		return ticket, w.Environ
 	}
-	if len(claims) > 0 {
-		for _, p := range proc.Ancestors(os.Getppid()) {
-			environ := proc.Environ(p.PID)
-			if ticket := standing(environ, false); ticket != "" {
-				return ticket, environ
-			}
+	for _, p := range ancestors {
+		environ := proc.Environ(p.PID)
+		if ticket := ticketIn(environ, false); ticket != "" {
+			return ticket, environ
 		}
 	}
 	return "", nil
@@ -162,7 +182,8 @@ func (w Wrapper) outerClaim(j *job) (claim.Ticket, []string) {
 
 // Inside reports whether this process runs under a qwrap.
 func (w Wrapper) Inside() bool {
-	ticket, _ := w.outerClaim(w.job())
+	gates, _ := w.Gates.ListAfterKeepers()
+	ticket, _ := w.outerClaim(gates, w.job())
 	return ticket != ""
 }
 

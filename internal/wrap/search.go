@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -18,150 +17,249 @@ import (
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
-// probeAge is how long a waiter trusts a probe while its GPUs are claimed anyway.
-const probeAge = time.Minute
+// probeAge is how long a waiter trusts a probe while its GPUs are held or kept anyway.
+const probeAge = 15 * time.Second
 
 // search is the state of one qwrap until it has its GPUs.
 type search struct {
 	Wrapper
 	job     *job // nil outside one
-	claim   claim.Claim
-	notice  *os.File // the claim's gate
+	line    *claim.Line
 	pool    pool
-	request place.Request
+	request place.Request // has a Count once the units are known
+	waited  bool
 
 	cards      []gpu.Device
 	probed     time.Time
+	heldThen   map[string]bool // the units that had a holder during the probe
 	neighbours []Neighbour
-	unsound    map[string]string // by identity, why a device failed --check
-	waited     bool
+	failed     map[string]string // by identity, why a unit failed --check
 }
 
-// shortage is the error of a round that found too few GPUs.
-type shortage struct {
-	*place.Refusal
-	scene scene
+// outcome is how one try has ended.
+type outcome int
+
+const (
+	granted   outcome = iota
+	tooFew            // too few GPUs are free now
+	unknown           // a probe, the ledger or the configuration has failed, which may pass
+	unhealthy         // too few pass --check; a job may do better on another host
+	never
+)
+
+// result is the end of a try: a grant, or why there is none.
+type result struct {
+	outcome outcome
+	grant   Grant
+	why     error
+	view    node.View // of the pool, for tooFew
+	gates   claim.List
 }
 
-// hopeless is an error that neither waiting nor another try would cure.
-type hopeless struct{ error }
+func (r result) final() bool   { return r.outcome == granted || r.outcome == never }
+func (r result) mayPass() bool { return r.outcome == tooFew || r.outcome == unknown }
 
-func (h hopeless) Unwrap() error { return h.error }
-
-// round makes one attempt. It probes unless the GPUs are plainly still taken.
-func (s *search) round(ctx context.Context) (Grant, error) {
+// try makes one attempt. It probes unless the GPUs are plainly still taken.
+func (s *search) try(ctx context.Context) result {
 	if time.Since(s.probed) < probeAge {
-		before, err := s.look()
-		if err != nil {
-			return Grant{}, err
-		}
-		if _, err := place.Choose(before.hopeful(), s.request); err != nil {
-			if _, err := s.choose(before); err != nil {
-				return Grant{}, err
-			}
+		r := s.look(ctx, s.heldThen)
+		unheld := r.view.Where(func(u node.Unit) bool {
+			return u.State != gpu.Leased && s.request.Kept[u.ID()] == "" && !u.Excluded && !u.Drained && s.request.CouldFit(u.Candidate)
+		})
+		if r.outcome == unknown || r.outcome == tooFew && len(unheld) < s.request.Count {
+			return r
 		}
 	}
 	if err := s.probe(ctx); err != nil {
-		return Grant{}, err
-	}
-	if !s.Check {
-		return s.take()
+		return result{outcome: unknown, why: err}
 	}
 	check := s.newCheck()
 	defer s.conclude(ctx, check, s.cards)
-	for { // each further round leaves out one more device, so the loop ends
-		grant, err := s.take()
-		if err != nil {
-			return grant, err
+	for { // each further round leaves out one more unit, so the loop ends
+		r := s.look(ctx, nil)
+		s.heldThen = r.view.Held()
+		if r.outcome == granted {
+			r = s.take(ctx, r)
 		}
-		healthy, stopped := checkUntilSignal(ctx, check, grant, node.Before)
+		if errors.Is(r.why, errPoolEnded) {
+			continue
+		}
+		if r.outcome != granted || !s.Check {
+			return r
+		}
+		healthy, stopped := checkUntilSignal(ctx, check, r.grant, node.Before)
 		if healthy && stopped == 0 {
-			return grant, nil
+			return r
 		}
-		claim.CloseAll(grant.Gates)
+		claim.CloseAll(r.grant.Gates)
 		if stopped != 0 {
-			return Grant{}, hopeless{endLike(syscall.WaitStatus(stopped))}
+			return result{outcome: never, why: endLike(syscall.WaitStatus(stopped))}
 		}
-		maps.Copy(s.unsound, check.Failures())
+		maps.Copy(s.failed, check.Failures())
 	}
 }
 
 func (s *search) probe(ctx context.Context) error {
-	cards, err := s.Cards(ctx, probe.Occupancy)
+	p, err := s.Probe(ctx, probe.Occupancy)
 	if err != nil {
 		return fmt.Errorf("the GPUs cannot be probed: %w", err)
 	}
-	if s.pool.whole() {
+	if s.pool.whole() && s.Config.Job.NameConvention {
 		s.askNeighbours(ctx)
 	}
-	s.cards, s.probed = cards, time.Now()
+	s.cards, s.probed = p.GPUs, time.Now()
 	return nil
 }
 
-// take chooses, binds the gates, and only then reads the ledger: a hook that got there
-// first has committed its lease by the time that it lets go of a gate.
-func (s *search) take() (Grant, error) {
-	now, err := s.look()
-	for err == nil {
-		var devices []gpu.Device
-		if devices, err = s.choose(now); err != nil {
-			break
+// judge gives the verdict on the host and on the pool, by the latest probe and by the gates and the ledger as they are now.
+func (s *search) judge(explained map[string]bool, correct func(claim.List)) (host, pool node.View, gates claim.List, err error) {
+	facts, err := s.Gather(s.cards)
+	if err == nil && s.pool.inner() {
+		facts.InAllocation = true
+		facts.Gates, err = s.pool.gates.List()
+	}
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	correct(facts.Gates)
+	facts.Explained = maps.Collect(maps.All(explained))
+	for _, d := range facts.Units() {
+		// Another part of the job that has the allocation is no outsider.
+		facts.Explained[d.ID()] = facts.Explained[d.ID()] || !s.pool.whole() && inOwnSession(d.Computing())
+	}
+	if len(s.neighbours) > 0 {
+		facts.Names = s.namedJobs(facts)
+	}
+	host = node.Judge(facts, s.Config)
+	return host, host.Where(func(u node.Unit) bool { return s.pool.whole() || s.pool.find(u.Device) >= 0 }), facts.Gates, nil
+}
+
+func inOwnSession(processes []gpu.Process) bool {
+	self, err := proc.Stat(os.Getpid())
+	return err == nil && self.Session != 0 && len(processes) > 0 && !slices.ContainsFunc(processes, func(p gpu.Process) bool {
+		other, err := proc.Stat(p.PID)
+		return err != nil || other.Session != self.Session
+	})
+}
+
+// look finds out whether the request could be met, after the waiters ahead. It takes nothing yet.
+func (s *search) look(ctx context.Context, explained map[string]bool) result {
+	host, view, gates, err := s.judge(explained, func(claim.List) {})
+	if err != nil {
+		return result{outcome: unknown, why: err}
+	}
+	if s.request.Count == 0 {
+		s.request = s.fillRequest(ctx, host)
+	}
+	s.request.Failed, s.request.Allocation = s.failed, s.pool.origin
+	s.request.Kept = s.line.Kept(situation(view, gates, s.request))
+	_, err = place.Choose(view.Candidates(), s.request)
+	return s.classify(result{why: err, view: view, gates: gates})
+}
+
+func (s *search) classify(r result) result {
+	refusal, refused := errors.AsType[*place.Refusal](r.why)
+	switch {
+	case r.why == nil:
+		r.outcome = granted
+	case !refused:
+		r.outcome = unknown
+	case !refusal.Never:
+		r.outcome = tooFew
+	case refusal.Lasting():
+		r.outcome = never
+	default:
+		r.outcome = unhealthy
+	}
+	return r
+}
+
+// situation is what the line needs to know of a view.
+func situation(view node.View, gates claim.List, r place.Request) claim.Situation {
+	now := claim.Situation{Gates: gates, Count: r.Count, Holders: map[string][]string{}, Leased: map[string]bool{}}
+	// Others do not read the scheduler's names, or do not mind used memory, or do not share.
+	now.Special = r.Share || r.MinFreeMemoryMiB > 0
+	for _, u := range view {
+		if r.CouldFit(u.Candidate) && !u.Has(node.Name) {
+			now.Wanted = append(now.Wanted, u.Device)
 		}
-		grant, names := Grant{Devices: devices, cards: s.cards}, now.gateNames(devices)
-		var failed string
-		grant.Gates, failed, err = s.pool.gates.BindAll(names)
-		if errors.Is(err, claim.ErrTaken) {
-			now.markTaken(devices[slices.Index(names, failed)], failed)
-			err = nil
-			continue
+		if u.Fault == "" {
+			now.InService = append(now.InService, u.Device)
 		}
+		if u.State == gpu.Free {
+			now.Free = append(now.Free, u.Device)
+		}
+		for _, h := range u.Holders {
+			if h.Gate != "" {
+				now.Holders[u.ID()] = append(now.Holders[u.ID()], h.Gate)
+			}
+		}
+		now.Leased[u.ID()], now.Special = u.Has(node.Job), now.Special || u.Has(node.Name)
+	}
+	return now
+}
+
+// take binds the gates of the best units of a look.
+func (s *search) take(ctx context.Context, r result) result {
+	var host node.View
+	taking := node.Taking{Gates: s.pool.gates, Request: s.request, Judge: func(correct func(claim.List)) (view node.View, err error) {
+		host, view, r.gates, err = s.judge(nil, correct)
+		return view, err
+	}}
+	if s.request.Share {
+		taking.Mode = claim.Sharing
+	}
+	units, bound, view, err := taking.Take(r.view)
+	r.view, r.why = view, err
+	if err != nil {
+		if view != nil {
+			s.line.Kept(situation(view, r.gates, s.request))
+		}
+		return s.classify(r)
+	}
+	r.grant = Grant{Devices: units, Assignment: s.assign(host, units), Gates: slices.Collect(maps.Values(bound)), cards: s.cards, within: s.pool.within}
+	r.grant.shared = slices.ContainsFunc(view, func(u node.Unit) bool { return u.State != gpu.Free && slices.Contains(gpu.IDs(units), u.ID()) })
+	if err := s.joinOuter(ctx, &r.grant); err != nil {
+		claim.CloseAll(r.grant.Gates)
+		return result{outcome: unknown, why: err}
+	}
+	return r
+}
+
+var errPoolEnded = errors.New("the allocation has just ended")
+
+// joinOuter holds a grant's units on the host too, and in each allocation between. The command then keeps them
+// if it outlives the job or the qwrap that it was started under.
+func (s *search) joinOuter(ctx context.Context, grant *Grant) error {
+	if !s.pool.inner() {
+		return nil
+	}
+	for i := range s.pool.within {
+		gates := s.Gates
+		if i > 0 {
+			gates = gates.Within(s.pool.within[i-1])
+		}
+		bound, _, err := gates.Hold(grant.Devices, claim.Guest)
 		if err != nil {
-			break
+			return err
 		}
-		var ledger ledger.Ledger
-		ledger, err = s.Store.Read()
-		leased := slices.IndexFunc(devices, func(d gpu.Device) bool { return ledger.Holder(d.ID()) != nil })
-		if err == nil && (leased < 0 || s.pool.inner) {
-			grant.Assignment = s.assign(now.view, devices)
-			grant.shared = slices.ContainsFunc(devices, func(d gpu.Device) bool { return now.offer(d).State != gpu.Free })
-			return grant, nil
-		}
-		claim.CloseAll(grant.Gates)
-		if err == nil {
-			now.markLeased(devices[leased], ledger.Holder(devices[leased].ID()))
-		}
+		grant.Gates = slices.AppendSeq(grant.Gates, maps.Values(bound))
 	}
-	return Grant{}, err
+	before := s.pool
+	if err := s.findPool(ctx); err != nil || s.pool.gates == before.gates {
+		return err
+	}
+	return errPoolEnded
 }
 
-// choose returns the best devices, a *shortage, or a hopeless error.
-func (s *search) choose(now scene) ([]gpu.Device, error) {
-	devices, err := place.Choose(now.candidates(), s.request)
-	refusal, refused := errors.AsType[*place.Refusal](err)
-	if !refused {
-		return devices, err
-	}
-	_, err = place.Choose(now.possible(), s.request)
-	if ideal, refused := errors.AsType[*place.Refusal](err); !refused || !ideal.Never {
-		return nil, &shortage{refusal, now}
-	}
-	if len(s.unsound) > 0 {
-		return nil, refusal // a job may do better on another host
-	}
-	if !s.pool.whole() {
-		return nil, hopeless{fmt.Errorf("the GPUs must come from the allocation of %s: %s",
-			s.pool.origin, strings.NewReplacer("this host has", "it has", "not on this host", "not in it").Replace(refusal.Error()))}
-	}
-	return nil, hopeless{refusal}
-}
-
-// assign names devices to CUDA as their allocation does, which may be confined.
-func (s *search) assign(view node.View, devices []gpu.Device) ledger.Assignment {
-	a := view.Assign(devices, node.NumberingFor(s.Config, false))
-	for i, d := range devices {
-		if len(s.pool.visible) > 0 && (s.pool.inner || a.Visible[i] == d.Label()) {
+// assign names units to CUDA as their allocation does, which may be confined.
+func (s *search) assign(host node.View, units []gpu.Device) ledger.Assignment {
+	a := host.Assign(units, node.NumberingFor(s.Config, false))
+	for i, d := range units {
+		if len(s.pool.visible) > 0 && (s.pool.inner() || a.Visible[i] == d.Label()) {
 			a.Visible[i] = cmp.Or(s.pool.visible[s.pool.find(d)], a.Visible[i])
 		}
 	}

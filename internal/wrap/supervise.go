@@ -1,6 +1,7 @@
 package wrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -13,31 +14,60 @@ import (
 	"github.com/gpulease/gpulease/internal/node"
 )
 
-// supervise runs the command as a child, tests its GPUs afterwards, and ends as it ended.
+// runAndCheck runs the command as a child, tests its GPUs afterwards, and ends as it ended.
+func (w Wrapper) runAndCheck(ctx context.Context, path string, args, environ []string, grant Grant, gates []int, pipe *os.File) error {
+	status, err := w.supervise(path, args, environ, func(pid int) {
+		w.keep(ctx, pid, gates, pipe, grant.named)
+		for _, fd := range gates {
+			_ = unix.Close(fd) // the test must not inherit them
+		}
+	})
+	if err != nil {
+		return err
+	}
+	check := w.newCheck()
+	checkUntilSignal(ctx, check, grant, node.After)
+	w.conclude(ctx, check, grant.cards)
+	claim.CloseAll(grant.Gates)
+	return endLike(status)
+}
+
+// RunAsInit is for a container's first process, which the kernel shields from signals and gives every orphan,
+// the keeper among them. A command in that place would not end when told to, and might wait for the keeper.
+// So qwrap stays there, and runs again as its own child.
+func (w Wrapper) RunAsInit(args []string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	status, err := w.supervise(self, args, w.Environ, func(int) {})
+	return cmp.Or(err, endLike(status))
+}
+
+// supervise runs a program as a child, passes signals on to it, and returns how it ended.
 // The two stay in one process group, so the terminal and a scheduler signal both.
-func (w Wrapper) supervise(ctx context.Context, path string, args, environ []string, grant Grant, gates []int) error {
+func (w Wrapper) supervise(path string, args, environ []string, started func(pid int)) (syscall.WaitStatus, error) {
 	restoreSignals(syscall.SIGCHLD)
-	signals := notify(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU)
+	signals := notify(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU)
 	var pid int
 	err := start(path, args, func(path string, args []string) (err error) {
 		pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{Env: environ, Files: []uintptr{0, 1, 2}})
 		return err
 	})
 	if err != nil {
-		return err
+		return 0, err
 	}
-	w.keep(ctx, pid, gates, grant.named)
-	for _, fd := range gates {
-		_ = unix.Close(fd) // the test must not inherit them
-	}
-
+	started(pid)
 	ended := make(chan syscall.WaitStatus)
 	go func() {
-		var status syscall.WaitStatus
-		for _, err := syscall.Wait4(pid, &status, 0, nil); errors.Is(err, syscall.EINTR); {
-			_, err = syscall.Wait4(pid, &status, 0, nil)
+		for {
+			var status syscall.WaitStatus
+			if child, err := syscall.Wait4(-1, &status, 0, nil); child == pid || errors.Is(err, syscall.ECHILD) {
+				ended <- status
+				return
+			}
 		}
-		ended <- status
 	}()
 	for inJob := w.job() != nil; ; {
 		select {
@@ -46,11 +76,7 @@ func (w Wrapper) supervise(ctx context.Context, path string, args, environ []str
 				_ = syscall.Kill(pid, sig.(syscall.Signal))
 			}
 		case status := <-ended:
-			check := w.newCheck()
-			checkUntilSignal(ctx, check, grant, node.After)
-			w.conclude(ctx, check, grant.cards)
-			claim.CloseAll(grant.Gates)
-			return endLike(status)
+			return status, nil
 		}
 	}
 }

@@ -1,14 +1,13 @@
 package wrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
+	"math"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
@@ -16,135 +15,91 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
-// Nothing announces the end of outside use, so a waiter also looks by itself: often at first,
-// since a process that has died takes a moment to leave its GPU.
-const (
-	firstPause = 40 * time.Millisecond
-	lastPause  = 2 * time.Second
-)
+// quietTime is the least time between two messages of a waiter.
+const quietTime = 2 * time.Second
 
-// wait stands in line until there is a grant, or for limit if that is not 0.
-// It then returns the last round's error. why is that of the round before the wait.
-func (s *search) wait(ctx context.Context, limit time.Duration, why error) (Grant, error) {
-	if !s.waited {
-		go attend(s.notice)
-	}
+// wait stands in line until a try has an outcome that waiting does not change, or for limit if that is not 0.
+// r is the try before the wait.
+func (s *search) wait(ctx context.Context, r result, limit time.Duration) result {
 	s.waited = true
-	var deadline <-chan time.Time
-	if limit > 0 {
-		deadline = time.After(limit)
-	}
-	alarm := newAlarm(s.pool.gates)
-	defer alarm.close()
-	var own spot
-	defer own.leave()
-
+	defer s.line.Leave()
+	sleep, cancel := context.WithTimeout(ctx, cmp.Or(limit, math.MaxInt64))
+	defer cancel()
 	var said string
 	var saidAt time.Time
-	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		gist := why.Error()
-		if short, ok := errors.AsType[*shortage](why); ok {
-			if err := own.take(s.pool.gates, claim.Waiter{Ticket: s.claim.Ticket, Count: s.request.Count, Cards: short.scene.wanted}); err != nil {
-				return Grant{}, err
-			}
-			alarm.watch(short.scene.blockers())
-			if slices.ContainsFunc(short.scene.view, func(g node.Unit) bool { return g.Lease != nil }) && !s.pool.inner {
-				alarm.watchLedger(s.Store.StateDir)
-			}
-			gist = fmt.Sprint(short.scene.place, gist)
+	for r.mayPass() {
+		if err := s.line.Show(); err != nil {
+			return result{outcome: never, why: err}
 		}
-		if gist != said && time.Since(saidAt) >= lastPause && !s.Quiet {
-			s.note("waiting%s: %v", position(why), s.explain(why))
-			said, saidAt = gist, time.Now()
+		if now := s.summary(r); now != said && time.Since(saidAt) >= quietTime && !s.Quiet {
+			s.note("waiting%s", s.waitingMessage(r))
+			said, saidAt = now, time.Now()
 		}
-		select {
-		case <-alarm.rings:
-			pause = firstPause / 2
-		case <-time.After(pause):
-		case <-deadline:
-			return Grant{}, why
-		case <-ctx.Done():
-			return Grant{}, hopeless{ctx.Err()}
+		changed, err := s.line.Sleep(sleep)
+		if err != nil {
+			break
 		}
-		grant, err := s.round(ctx)
-		if !passing(err) {
-			return grant, err
+		if changed {
+			s.probed = time.Time{}
 		}
-		why = err
+		r = s.tryAgain(ctx)
 	}
+	return r
 }
 
-// passing reports whether an error may pass on this host: a shortage, a failed probe, a damaged ledger.
-func passing(err error) bool {
-	_, never := errors.AsType[hopeless](err)
-	_, unsound := errors.AsType[*place.Refusal](err)
-	return err != nil && !never && !unsound
+// tryAgain follows changes to the configuration, and the end of the allocation.
+func (s *search) tryAgain(ctx context.Context) result {
+	n, err := node.Open()
+	if err != nil {
+		return result{outcome: unknown, why: err}
+	}
+	s.Node = n
+	if s.pool.gates != s.Gates {
+		err = s.findPool(ctx)
+	}
+	if err != nil {
+		return result{outcome: unknown, why: err}
+	}
+	return s.try(ctx)
 }
 
-func position(why error) string {
-	if short, ok := errors.AsType[*shortage](why); ok {
-		return fmt.Sprintf(", number %d in line", short.scene.place)
+// summary changes when a waiter has something new to say. A figure of memory or load is nothing new.
+func (s *search) summary(r result) string {
+	if r.outcome != tooFew {
+		return r.why.Error()
 	}
-	return ""
+	summary := fmt.Sprint(s.line.Place)
+	for _, u := range r.view.Where(func(u node.Unit) bool { return s.request.CouldFit(u.Candidate) }) {
+		summary += fmt.Sprint(u.State, u.Fault)
+	}
+	return summary
 }
 
-// explain says who is behind each gate of a shortage, which costs too much for every round.
-func (s *search) explain(why error) error {
-	short, ok := errors.AsType[*shortage](why)
-	if !ok {
-		return why
+func (s *search) waitingMessage(r result) string {
+	if refusal, ok := errors.AsType[*place.Refusal](s.explain(r)); ok {
+		const mostReasons = 3
+		return fmt.Sprintf(", number %d in line: %s", s.line.Place, refusal.Short(mostReasons))
 	}
-	who, candidates := status.NewClaimants(s.pool.gates, short.scene.held), short.scene.candidates()
-	for i, c := range candidates {
-		if c.State != gpu.Leased {
+	return ": " + r.why.Error()
+}
+
+// explain is why a try has failed, with the names of the commands in its way. Finding those costs too much for every try.
+func (s *search) explain(r result) error {
+	if r.outcome != tooFew {
+		return r.why
+	}
+	who, candidates := status.NewClaimants(s.pool.gates, r.gates), r.view.Candidates()
+	for i, u := range r.view {
+		if u.State != gpu.Leased || u.Holders[0].Kind != node.Command || u.Fault != "" {
 			continue
 		}
-		if h := who.Of(s.pool.gates, c.ID()); h.User != "" {
-			candidates[i].Reason = fmt.Sprintf("held by %s, pid %d (%s)", h.User, h.PID, text.Cut(h.JobName, 60))
-			if h.Job != "" {
-				candidates[i].Reason = fmt.Sprintf("%s (%s)", node.HeldBy(h.Job, h.User), text.Cut(h.JobName, 60))
-			}
+		switch h := who.Of(u.Holders[0].Gate); {
+		case h.Job != "":
+			candidates[i].Reason = fmt.Sprintf("held by job %s of %s (%s)", h.Job, h.User, text.Cut(h.JobName, 40))
+		case h.User != "":
+			candidates[i].Reason = fmt.Sprintf("held by %s, pid %d (%s)", h.User, h.PID, text.Cut(h.JobName, 40))
 		}
 	}
-	if _, err := place.Choose(candidates, s.request); err != nil {
-		return err
-	}
-	return why
-}
-
-// blockers lists the gates whose release could help.
-func (s scene) blockers() map[string]bool {
-	gates := map[string]bool{}
-	for _, o := range s.offers {
-		if o.gate != "" && s.wanted&claim.Card(o.Index) != 0 {
-			gates[o.gate] = true
-		}
-	}
-	return gates
-}
-
-// spot is a qwrap's own place in line.
-type spot struct {
-	waiter claim.Waiter
-	gate   *os.File
-}
-
-func (p *spot) take(gates claim.Gates, waiter claim.Waiter) error {
-	if p.gate != nil && p.waiter == waiter {
-		return nil
-	}
-	gate, err := gates.Bind(waiter.Gate())
-	if err != nil {
-		return err
-	}
-	p.leave()
-	p.waiter, p.gate = waiter, gate
-	go attend(gate)
-	return nil
-}
-
-func (p *spot) leave() {
-	if p.gate != nil {
-		_ = p.gate.Close()
-	}
+	_, err := place.Choose(candidates, s.request)
+	return cmp.Or(err, r.why)
 }

@@ -5,16 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"slices"
 
 	"github.com/gpulease/gpulease/internal/claim"
+	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/proc"
-	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Wrapper is one run of qwrap.
@@ -23,19 +23,23 @@ type Wrapper struct {
 	Options
 	Schedulers []Scheduler
 	Environ    []string
-	Log        io.Writer
+	Log        *Log
+
+	health config.Health // what --check runs
 }
 
 // Grant is what a command is to run with. It lasts while its gates are open.
 type Grant struct {
 	Devices    []gpu.Device
 	Assignment ledger.Assignment
-	Gates      []*os.File
+	// Gates has the claim's own first. Closed in this order, it never outlasts those of the GPUs.
+	Gates []*os.File
 
 	cards  []gpu.Device // the probe that it rests on
 	claim  claim.Claim
-	shared bool // a device has another user too
-	named  bool // the job's name says that it has these devices
+	within []string // the allocations that it lies in
+	shared bool     // a device has another user too
+	named  bool     // the job's name says that it has these devices
 }
 
 // Run gives the command its GPUs and becomes it. It returns only if the command was not
@@ -50,7 +54,8 @@ func (w Wrapper) Run(ctx context.Context) error {
 		return err
 	}
 	if w.Check {
-		if w.Config.Health, err = w.findCheck(); err != nil {
+		w.health, err = w.findCheck()
+		if err != nil {
 			return err
 		}
 	}
@@ -62,11 +67,11 @@ func (w Wrapper) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	claim := w.Claim
+	take := w.Claim
 	if w.CPU {
-		claim = w.claimNone
+		take = w.claimNone
 	}
-	grant, err := claim(ctx)
+	grant, err := take(ctx)
 	if err != nil {
 		return err
 	}
@@ -74,25 +79,25 @@ func (w Wrapper) Run(ctx context.Context) error {
 }
 
 // Claim takes GPUs. When too few are free it does what Busy says.
-func (w Wrapper) Claim(ctx context.Context) (Grant, error) {
-	s := &search{Wrapper: w, job: w.job(), unsound: map[string]string{}}
-	s.claim = claim.NewClaim(s.job.id())
-	var err error
-	if s.pool, err = w.findPool(ctx, s.job); err != nil {
+func (w Wrapper) Claim(ctx context.Context) (grant Grant, err error) {
+	s := &search{Wrapper: w, job: w.job(), failed: map[string]string{}}
+	s.line = &claim.Line{Ticket: claim.NewTicket()}
+	defer s.line.Leave()
+	if err := s.findPool(ctx); err != nil {
 		return Grant{}, err
 	}
-	notice, err := w.Gates.Bind(s.claim.Gate())
+	if s.job != nil { // so that others do not take the job's name for a claim
+		gate, err := w.Gates.Bind(claim.NewClaim(s.job.ID).Gate())
+		if err != nil {
+			return Grant{}, err
+		}
+		defer gate.Close()
+		claim.Serve(gate, nil)
+	}
+	grant, err = s.obtain(ctx)
 	if err != nil {
 		return Grant{}, err
 	}
-	defer notice.Close()
-	s.notice, s.request = notice, s.settleRequest(ctx)
-
-	grant, err := s.obtain(ctx)
-	if err != nil {
-		return Grant{}, err
-	}
-	// A new ticket, so that the claim's age is that of the grant.
 	err = w.post(&grant, s.job.id())
 	if err == nil && s.job != nil && s.pool.whole() {
 		err = s.start(ctx, &grant)
@@ -114,21 +119,23 @@ func (w Wrapper) claimNone(context.Context) (Grant, error) {
 	return grant, err
 }
 
+// post binds the gate of a grant's claim. Its ticket is new, so that the claim's age is that of the grant.
 func (w Wrapper) post(grant *Grant, job string) error {
 	grant.claim = claim.NewClaim(job)
-	notice, err := w.Gates.Bind(grant.claim.Gate())
+	gate, err := w.Gates.Bind(grant.claim.Gate())
 	if err == nil {
-		grant.Gates = append(grant.Gates, notice)
+		grant.Gates = slices.Insert(grant.Gates, 0, gate)
 	}
 	return err
 }
 
-// settleRequest fills in what the command line left open.
-func (s *search) settleRequest(ctx context.Context) place.Request {
+// fillRequest fills in what the command line left open.
+func (s *search) fillRequest(ctx context.Context, view node.View) place.Request {
 	r := s.Request
 	if s.job != nil && s.pool.whole() && len(r.Only) == 0 {
 		if name, given := s.job.name(ctx); !given {
-			if r = wish(r, name); len(r.Only) > 0 {
+			r = applyName(r, view.NamedCards(name, s.Config))
+			if len(r.Only) > 0 {
 				s.note("the job's name, %s, asks for GPU %s", name, ledger.List(r.Only))
 			}
 		}
@@ -179,10 +186,7 @@ func Submit(ctx context.Context, schedulers []Scheduler, options, args []string)
 	return exit(StatusUsage, "%w; read the scheduler's settings file first, or leave out submit to run the script here", ErrAbsent)
 }
 
-func (w Wrapper) getenv(name string) string {
-	value, _ := proc.Lookup(w.Environ, name)
-	return value
-}
+func (w Wrapper) getenv(name string) string { return proc.Getenv(w.Environ, name) }
 
 // note tells of progress, and warn of what the user must know even with --quiet.
 func (w Wrapper) note(format string, args ...any) {
@@ -192,5 +196,5 @@ func (w Wrapper) note(format string, args ...any) {
 }
 
 func (w Wrapper) warn(format string, args ...any) {
-	fmt.Fprintln(w.Log, "qwrap:", text.Plain(fmt.Sprintf(format, args...)))
+	w.Log.Print(fmt.Sprintf(format, args...))
 }

@@ -13,46 +13,7 @@ import (
 	"github.com/gpulease/gpulease/internal/place"
 )
 
-func TestTrueName(t *testing.T) {
-	for _, c := range []struct {
-		name      string
-		given     bool
-		cards     []int
-		want      string
-		wantGiven bool
-	}{
-		{"train", false, []int{0}, "G0-train", true},
-		{"train", false, []int{1, 0, 1}, "G0+1-train", true},
-		{"train", false, nil, "train", false},
-		{"G0-train", true, []int{1}, "G1-train", true},
-		{"G0+1-train", true, nil, "train", false},
-		{"g1_train", false, []int{1}, "g1_train", false},
-		{"g1_train", false, nil, "g1_train", false},
-		{"G0+1-train", false, []int{1}, "G0+1-train", false},
-		{"G1-G1-train", false, []int{0}, "G0-train", true},
-		{"G1000-genomes", false, []int{0}, "G0-G1000-genomes", true},
-		{"G0-", true, nil, "job", false},
-	} {
-		if got, given := trueName(c.name, c.given, c.cards); got != c.want || given != c.wantGiven {
-			t.Errorf("%+v: got %q, %v", c, got, given)
-		}
-	}
-}
-
-func FuzzTrueName(f *testing.F) {
-	f.Add("G0-g1_train", uint8(1))
-	f.Add("G+-", uint8(0))
-	f.Fuzz(func(t *testing.T, name string, card uint8) {
-		cards := []int{int(card % 16)}
-		named, _ := trueName(name, true, cards)
-		said, rest := place.SplitName(named)
-		if piled, _ := place.SplitName(rest); !slices.Equal(said, cards) || piled != nil {
-			t.Errorf("%q on %v becomes %q", name, cards, named)
-		}
-	})
-}
-
-func TestWish(t *testing.T) {
+func TestApplyName(t *testing.T) {
 	for _, c := range []struct {
 		name  string
 		count int
@@ -63,7 +24,8 @@ func TestWish(t *testing.T) {
 		{"G1+0+1-train", 1, place.Request{Count: 1, Only: []string{"0", "1"}}},
 		{"G1-train", 2, place.Request{Count: 2, Prefer: []int{1}}},
 	} {
-		if got := wish(place.Request{Count: c.count}, c.name); !reflect.DeepEqual(got, c.want) {
+		indices, _ := place.SplitName(c.name)
+		if got := applyName(place.Request{Count: c.count}, indices); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s, -n %d: got %+v", c.name, c.count, got)
 		}
 	}
@@ -137,7 +99,7 @@ func FuzzInnerPool(f *testing.F) {
 	f.Add("a,b", "0,1", "1")
 	f.Add("a", "", "0,GPU-x")
 	f.Fuzz(func(t *testing.T, ids, visible, inherited string) {
-		p := innerPool(claim.Gates{}, ledger.Assignment{IDs: ledger.ParseList(ids), Visible: ledger.ParseList(visible)}, inherited, "test")
+		p := innerPool(claim.Gates{}, []string{"outer"}, ledger.Assignment{IDs: ledger.ParseList(ids), Visible: ledger.ParseList(visible)}, inherited, "test")
 		for _, member := range p.members {
 			if !slices.Contains(ledger.ParseList(ids), member) {
 				t.Errorf("%q is outside %q", member, ids)

@@ -79,7 +79,7 @@ func prologue(ctx context.Context, m *mom.Host, args []string) error {
 	if err != nil {
 		return err
 	}
-	mom.LowerPriority(l, leader.PID)
+	proc.LowerPriority(leader.PID, l.Assignment.Nice)
 	if err = m.Admit(ctx, l, leader.PID, ledger.Marks{}); err != nil {
 		return errors.Join(err, m.Release(ctx, l.Job, l.Run))
 	}

@@ -90,3 +90,6 @@ const HookName = "gpulease"
 
 // VnodeFile holds the vnodes that set-up defines.
 func (h Home) VnodeFile() string { return h.Priv("config.d", "gpulease") }
+
+// NotesFile holds what the sensor leaves for the hooks.
+func (h Home) NotesFile() string { return h.Own("notes.json") }

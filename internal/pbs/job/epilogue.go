@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
@@ -56,13 +55,9 @@ func appendAs(account proc.Account, path string, data []byte) {
 	if err != nil || len(data) == 0 || path == "" {
 		return
 	}
-	var as *syscall.Credential
-	if account.UID != os.Geteuid() {
-		as = &syscall.Credential{Uid: uint32(account.UID), Gid: uint32(account.GID), Groups: account.Groups()}
-	}
 	_, _ = run.Command{
 		Path: dd, Args: []string{"of=" + path, "oflag=append,nonblock", "conv=notrunc,nocreat"}, Env: []string{}, Dir: "/",
-		Stdin: data, Timeout: 2 * time.Second, As: as,
+		Stdin: data, Timeout: 2 * time.Second, As: account.Credential(),
 	}.Output(context.Background())
 }
 
@@ -91,17 +86,9 @@ func runSiteEpilogue(ctx context.Context, m *mom.Host, e event) {
 		e["id"], e["euser"], e["egroup"], e["Job_Name"], cmp.Or(e["session_id"], "0"), e["Resource_List"],
 		e["resources_used"], e["queue"], cmp.Or(e["Account_Name"], "null"), e["Exit_status"],
 	}
-	var output headWriter
+	output := run.Head{Limit: client.FileLimit}
 	if err := mom.RunSite(ctx, path, args, &output, &output); err != nil {
 		syslog.Warn(fmt.Sprintf("job %s of %s: %v", e["id"], e["euser"], err))
 	}
-	_, _ = m.Log.Write(output.data)
-}
-
-// headWriter keeps the first fileLimit bytes.
-type headWriter struct{ data []byte }
-
-func (w *headWriter) Write(p []byte) (int, error) {
-	w.data = append(w.data, p[:min(len(p), client.FileLimit-len(w.data))]...)
-	return len(p), nil
+	_, _ = m.Log.Write(output.Bytes())
 }

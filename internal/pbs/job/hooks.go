@@ -48,7 +48,8 @@ func Answer(ctx context.Context, in io.Reader, out, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if m.Vnode = e["node"]; m.Names.Count() != e["resource"] {
+	m.Vnode = e["node"]
+	if m.Names.Count() != e["resource"] {
 		m.Broken = cmp.Or(m.Broken, fmt.Errorf("the hook serves the resource %s, but the configuration names %s; run gpulease setup pbs --apply", e["resource"], m.Names))
 		m.Names = client.Resources(e["resource"])
 	}
@@ -91,7 +92,8 @@ func readJob(m *mom.Host, e event) (job hook.Job, err error) {
 	if job.Owner, err = m.Owner(e["id"], e.run(), e["Job_Name"], e["euser"]); err != nil {
 		return job, fmt.Errorf("%w: %w", mom.ErrRequest, err)
 	}
-	if job.Witness.File = m.JobFile(job.Job, ".TK"); !client.Exists(job.Witness.File) {
+	job.Witness.File = m.JobFile(job.Job, ".TK")
+	if !client.Exists(job.Witness.File) {
 		job.Witness.Until = time.Now().Add(joinGrace)
 	}
 	if job.Request.Count > 0 && m.Broken != nil {
@@ -170,20 +172,18 @@ func admit(ctx context.Context, m *mom.Host, e event) (job hook.Job, l ledger.Le
 		return job, l, err
 	}
 	job, unfit := readJob(m, e)
-	ledger, _ := m.Store.Read() // Acquire rebuilds a corrupt one
-	switch found := ledger.Find(e["id"], e.run()); {
+	stored, _ := m.ReadLedger(ctx)
+	switch found := stored.Find(e["id"], e.run()); {
+	case found != nil && found.HasStarted():
+		l = *found
 	case found == nil && unfit != nil:
 		err = unfit
-	case found == nil:
-		l, err = m.Acquire(ctx, job)
-	case e.primary() && len(found.Marks.Sessions) == 0 && unfit == nil:
-		l, err = m.Confirm(ctx, job, *found)
 	default:
-		l = *found
+		l, err = m.Acquire(ctx, job)
 	}
 	if err != nil {
 		return job, l, err
 	}
-	mom.LowerPriority(l, p.PID)
+	proc.LowerPriority(p.PID, l.Assignment.Nice)
 	return job, l, m.Admit(ctx, l, p.PID, mom.MarksOf(p))
 }

@@ -97,7 +97,7 @@ func (m *Host) FollowCgroups(job *hook.Job) error {
 	c := m.CgroupsHook()
 	if len(granted) > 0 && c.Assigns(m.Names) {
 		// Where it hides the other GPUs, only a UUID is sure to name the right one.
-		job.Request.Only, m.Config.Job.UUIDs = granted, true
+		job.Request.Only, job.UUIDs = granted, true
 		return nil
 	}
 	if c.Controllers.Devices.Enabled != nil && c.Controllers.Devices.Enabled[0] == '"' {

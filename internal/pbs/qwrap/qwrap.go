@@ -32,10 +32,7 @@ type Scheduler struct {
 	until time.Time
 }
 
-func (s *Scheduler) env(name string) string {
-	value, _ := proc.Lookup(s.Environ, name)
-	return value
-}
+func (s *Scheduler) env(name string) string { return proc.Getenv(s.Environ, name) }
 
 func (s *Scheduler) id() string { return s.env("PBS_JOBID") }
 

@@ -4,7 +4,6 @@ package sensor
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -13,14 +12,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/status"
-	"github.com/gpulease/gpulease/internal/sys/files"
-	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // Offer is what a host tells the scheduler.
@@ -34,7 +32,8 @@ type Offer struct {
 }
 
 func offerOf(m *mom.Host, view node.View, report status.Report, problem error) Offer {
-	if problem = cmp.Or(m.Broken, problem); problem != nil {
+	problem = cmp.Or(m.Broken, problem)
+	if problem != nil {
 		return Offer{Digest: status.ProblemDigest(problem.Error())}
 	}
 	counts, best := view.Count(), view.Best()
@@ -126,32 +125,29 @@ func Settings(m *mom.Host, o Offer) []Setting { return o.settings(m.Names, m.Vno
 // Round sweeps the host, and returns what it can offer.
 func Round(ctx context.Context, m *mom.Host) Offer {
 	swept, err := m.Sweep(ctx)
-	n, problem := mom.ReadNotes(m.Home), ""
-	if err := cmp.Or(m.Broken, err); err != nil {
-		if problem = err.Error(); problem != n.Problem {
-			syslog.Warn("this host offers no GPU: " + problem)
-		}
-	}
-	n.Time, n.Problem, n.Config = time.Now(), problem, m.Good
-	if data, err := json.Marshal(n); err == nil {
-		_ = files.Replace(m.Own("notes.json"), data)
-	}
+	m.SaveNotes(hook.Notes{Time: time.Now()}, err)
 	return offerOf(m, swept.View, swept.Report, err)
 }
 
 // AfterRefusal is the offer that sends a refused job elsewhere. With shutOut it is too small
 // for that job whatever the truth, until the next round.
 func AfterRefusal(ctx context.Context, m *mom.Host, request place.Request, cause error, shutOut bool) Offer {
-	var view node.View
-	var report status.Report
+	var o Offer
 	if _, shortage := errors.AsType[*place.Refusal](cause); shortage || errors.Is(cause, mom.ErrRequest) {
-		if view, cause = m.Look(ctx, probe.Occupancy); cause == nil {
-			report = status.Describe(m.Node, view)
-		}
+		o = currentOffer(ctx, m)
+	} else {
+		o = offerOf(m, nil, status.Report{}, cause)
 	}
-	o := offerOf(m, view, report, cause)
 	if shutOut {
 		o.Usable = min(o.Usable, max(request.Count-1, 0))
 	}
 	return o
+}
+
+// currentOffer is that of a round, without the sweep, for which a MoM would have to wait.
+func currentOffer(ctx context.Context, m *mom.Host) Offer {
+	p, probeErr := m.Probe(ctx, probe.Occupancy)
+	facts, err := m.Gather(p.GPUs)
+	view := node.Judge(facts, m.Config)
+	return offerOf(m, view, status.Describe(m.Node, view, facts.Gates), cmp.Or(probeErr, err))
 }

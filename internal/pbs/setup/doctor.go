@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/doctor"
+	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/sys/install"
@@ -197,7 +198,7 @@ func (x examination) mom(server, vnodes client.Records) {
 	if c := m.CgroupsHook(); c.Enabled && !x.conf.IsServer() {
 		x.cgroups(c, client.Exists(m.VnodeFile()))
 	}
-	if last := mom.ReadNotes(m.Home).Time; last.IsZero() {
+	if last := hook.ReadNotes(m.Home.NotesFile()).Time; last.IsZero() {
 		x.Warn("PBS sensor", "this host has not reported yet", silent)
 	} else if age := time.Since(last); age > 3*period+x.Config.Probe.Timeout.Duration {
 		x.Fault("PBS sensor", "this host last reported "+text.Age(age)+" ago", silent)

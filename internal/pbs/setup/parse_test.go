@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/pbs/pbstest"
@@ -26,7 +27,7 @@ func TestStoredFormats(t *testing.T) {
 	} {
 		pbstest.Same(t, errors.Join(os.MkdirAll(path[:strings.LastIndex(path, "/")], 0o755), os.WriteFile(path, []byte(content), 0o644)), nil)
 	}
-	pbstest.Same(t, mom.ReadNotes(h), mom.Notes{Version: 1, Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Config: new(""), Problem: "none"})
+	pbstest.Same(t, hook.ReadNotes(h.NotesFile()), hook.Notes{Version: 1, Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Config: new(""), Problem: "none"})
 	m, err := readUndoRecord(conf)
 	pbstest.Same(t, err, nil)
 	pbstest.Same(t, m, undoRecord{1, []string{"gpu"}, []string{"gpu"}, []string{"root@n1"}, []string{"gpuq"}, new("workq"), "600"})

@@ -126,3 +126,10 @@ const (
 	ActiveJobs = "active_jobs"
 	SpoolLimit = 16 << 20
 )
+
+// Delay keeps a job from starting again before a time.
+func (c Client) Delay(ctx context.Context, job string, until time.Time) error {
+	c.Environ = append(slices.Clone(c.Environ), "TZ=UTC0")
+	_, err := c.Run(ctx, "qalter", "-a", until.UTC().Round(time.Second).Format("200601021504.05"), job)
+	return err
+}

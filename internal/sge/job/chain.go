@@ -7,7 +7,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/sge/client"
@@ -50,18 +49,13 @@ func (j *jobHook) runChained(ctx context.Context, ownerUID int) error {
 			variables = append(variables, "SGE_"+name+"_PATH="+target)
 		}
 	}
-	command := run.Command{
-		Path: path, Args: j.line.Old[1:], Env: variables,
-		Stdout: os.Stdout, Stderr: os.Stderr, Timeout: chainTimeout,
-	}
-	if account.UID != os.Geteuid() {
-		command.As = &syscall.Credential{Uid: uint32(account.UID), Gid: uint32(account.GID), Groups: account.Groups()}
-	}
-	_, err = command.Output(ctx)
-	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, which execvp gives to the shell
-		command.Path, command.Args = "/bin/sh", append([]string{path}, command.Args...)
-		_, err = command.Output(ctx)
-	}
+	err = run.AsExecvp(path, j.line.Old[1:], func(path string, args []string) error {
+		_, err := run.Command{
+			Path: path, Args: args, Env: variables, As: account.Credential(),
+			Stdout: os.Stdout, Stderr: os.Stderr, Timeout: chainTimeout,
+		}.Output(ctx)
+		return err
+	})
 	if exit, ok := errors.AsType[*run.ExitError](err); ok {
 		return siteError{exit}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/ledger"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
 	"github.com/gpulease/gpulease/internal/sys/install"
@@ -49,7 +50,6 @@ func exitStatus(err error, ownFailure int) int {
 // jobHook is one run of the prolog or the epilog.
 type jobHook struct {
 	hook.Hook
-	broken   error // of the configuration; Hook then runs on the last good one
 	line     client.HookLine
 	shepherd proc.Process
 	spool    Spool
@@ -78,12 +78,22 @@ func (j *jobHook) refuse(ctx context.Context, cause error) {
 		return
 	}
 	_ = j.spool.append("error", "gpulease: "+line+"\n")
-	if c, err := j.client(); err == nil {
-		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		_, _ = c.Run(ctx, "qalter", "-ac", "gpulease="+contextValue(line), strconv.FormatInt(j.spool.Job, 10))
+	c, err := j.client()
+	if err != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	id := strconv.FormatInt(j.spool.Job, 10)
+	_, _ = c.Run(ctx, "qalter", "-ac", "gpulease="+contextValue(line), id)
+	// No offer can keep away a job that this host could never serve, so it would come back at once.
+	if refusal, ok := errors.AsType[*place.Refusal](cause); ok && refusal.Lasting() {
+		_ = c.Delay(ctx, id, time.Now().Add(unfitDelay))
 	}
 }
+
+// unfitDelay is the pause before the next try of a job that fits none of this host's GPUs.
+const unfitDelay = 30 * time.Second
 
 // contextValue leaves out what qalter would take for the end of a value, or refuse.
 func contextValue(line string) string {
@@ -109,18 +119,19 @@ func Epilog(ctx context.Context, args []string, log io.Writer) int {
 
 func openJobHook(args []string, log io.Writer) (j *jobHook, err error) {
 	j = &jobHook{Hook: hook.Hook{Log: log}}
-	if j.shepherd, j.spool, err = findShepherd(); err != nil {
+	j.shepherd, j.spool, err = findShepherd()
+	if err != nil {
 		return j, err
 	}
 	j.Log = jobLog{Writer: log, spool: j.spool}
-	if j.line, err = client.ParseArguments(args); err != nil {
+	j.line, err = client.ParseArguments(args)
+	if err != nil {
 		return j, err
 	}
-	h, _, broken := OpenHook(j.spool.Execd())
-	if j.Node, j.broken = h.Node, broken; j.Node == nil {
-		return j, broken
-	}
-	return j, nil
+	h, err := OpenHook(j.spool.Execd())
+	h.Log = j.Log
+	j.Hook = h
+	return j, err
 }
 
 // run tells this run of the job from a rerun: one shepherd spans prolog, job and epilog.
@@ -172,7 +183,7 @@ func (j *jobHook) read(ctx context.Context) (hook.Job, error) {
 		return CurrentDefault(ctx, j.spool.Execd(), j.line, j.Config.Resource, j.client)
 	})
 	if err == nil && job.Request.Count > 0 {
-		err = j.broken
+		err = j.Broken
 	}
 	job.Witness, job.Marks = ledger.Witness{Process: j.shepherd.ID}, MarksOf(j.spool.Dir, j.shepherd.ID)
 	return job, err
@@ -182,7 +193,8 @@ func (j *jobHook) epilog(ctx context.Context) error {
 	var siteErr error
 	if len(j.line.Old) > 0 {
 		var uid int
-		if uid, siteErr = j.ownerUID(ctx); siteErr == nil {
+		uid, siteErr = j.ownerUID(ctx)
+		if siteErr == nil {
 			siteErr = j.runChained(ctx, uid)
 		}
 	}
@@ -190,8 +202,8 @@ func (j *jobHook) epilog(ctx context.Context) error {
 }
 
 func (j *jobHook) ownerUID(ctx context.Context) (int, error) {
-	ledger, _ := j.Store.Read()
-	if l := ledger.Find(j.spool.ID(), j.run()); l != nil {
+	stored, _ := j.Store.Read()
+	if l := stored.Find(j.spool.ID(), j.run()); l != nil {
 		return l.UID, nil
 	}
 	b, err := j.booking(ctx)

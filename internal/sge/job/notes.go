@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"os"
@@ -9,54 +8,33 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/hook"
-	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sge/client"
-	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
-// Notes is what the sensor leaves for the hooks in the execd's spool directory.
-// It is only a cache: without it, nothing is lost.
-type Notes struct {
-	// Config is the configuration file as it last stood without an error.
-	Config *string `json:"config,omitempty"`
-	// Default is the complex's default, where this host may ask the qmaster.
-	Default *client.Charge `json:"default,omitempty"`
-}
+func notesFile(execd string) string { return filepath.Join(execd, "gpulease-notes.json") }
 
-func NotesFile(execd string) string { return filepath.Join(execd, "gpulease-notes.json") }
-
-func ReadNotes(execd string) Notes {
-	var n Notes
-	if data, err := files.Read(NotesFile(execd), client.SpoolLimit); err != nil || json.Unmarshal(data, &n) != nil {
-		return Notes{}
+// OpenHook returns a hook on this host. A broken configuration is an error only if no valid one is known,
+// since not even the resource's name is then.
+func OpenHook(execd string) (hook.Hook, error) {
+	notes, receipts := notesFile(execd), receipt(execd, "*", "*")
+	if _, err := os.Stat(filepath.Join(execd, client.ActiveJobs)); err != nil {
+		// A sensor that someone started by hand, elsewhere, must not rebuild a ledger from no receipts.
+		notes, receipts = "", ""
 	}
-	return n
-}
-
-// OpenHook returns a hook on this host. Beside the error for a broken configuration it returns
-// one on the last good configuration, if any is known: without that, not even the resource's name is.
-func OpenHook(execd string) (h hook.Hook, good *string, err error) {
-	n, err := node.OpenLenient(func() *string { return ReadNotes(execd).Config })
-	if err != nil || n.Good == nil {
-		return h, nil, cmp.Or(err, n.Broken)
+	h, err := hook.Open(notes, receipts)
+	if err == nil && h.Source == nil {
+		err = h.Broken
 	}
-	if h.Node = n.Node; IsExecdSpool(execd) {
-		h.Store.Receipts = receipt(execd, "*", "*")
-	}
-	return h, n.Good, n.Broken
-}
-
-// IsExecdSpool is false for a sensor that someone started by hand, elsewhere.
-// That must leave no notes, and must not rebuild a ledger from no receipts.
-func IsExecdSpool(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, client.ActiveJobs))
-	return err == nil
+	return h, err
 }
 
 // CurrentDefault returns the complex's default. The qmaster is asked only when the sensor
 // has seen another value than the one that set-up wrote into the hook's line.
-func CurrentDefault(ctx context.Context, execd string, line client.HookLine, resource config.Name, findClient func() (client.Client, error)) (client.Charge, error) {
-	if seen := ReadNotes(execd).Default; seen == nil || *seen == line.ByDefault {
+func CurrentDefault(ctx context.Context, execd string, line client.HookLine, resource config.Name,
+	findClient func() (client.Client, error)) (client.Charge, error) {
+	seen := line.ByDefault
+	_ = json.Unmarshal(hook.ReadNotes(notesFile(execd)).Default, &seen)
+	if seen == line.ByDefault {
 		return line.ByDefault, nil
 	}
 	c, err := findClient()
@@ -66,6 +44,7 @@ func CurrentDefault(ctx context.Context, execd string, line client.HookLine, res
 	return AskDefault(ctx, c, resource)
 }
 
+// AskDefault asks the qmaster for the complex's default.
 func AskDefault(ctx context.Context, c client.Client, resource config.Name) (client.Charge, error) {
 	all, err := c.Complexes(ctx)
 	return all.Find(string(resource)).ByDefault(), err

@@ -32,10 +32,7 @@ const (
 // Scheduler is Grid Engine as qwrap sees it, from inside a job or from a user's shell.
 type Scheduler struct{ Environ []string }
 
-func (w Scheduler) getenv(name string) string {
-	value, _ := proc.Lookup(w.Environ, name)
-	return value
-}
+func (w Scheduler) getenv(name string) string { return proc.Getenv(w.Environ, name) }
 
 func (w Scheduler) isArray() bool {
 	_, err := strconv.Atoi(w.getenv("SGE_TASK_ID")) // "undefined" outside arrays
@@ -188,8 +185,11 @@ func (w Scheduler) Postpone(ctx context.Context, tries int, until time.Time) err
 	if err := w.alter(ctx, "-ac", triesKey+"="+strconv.Itoa(tries)); err != nil {
 		return err
 	}
-	utc := Scheduler{Environ: append(slices.Clone(w.Environ), "TZ=UTC0")}
-	return utc.alter(ctx, "-a", until.UTC().Round(time.Second).Format("200601021504.05"))
+	c, err := client.Find(w.Environ)
+	if err != nil {
+		return err
+	}
+	return c.Delay(ctx, w.getenv("JOB_ID"), until)
 }
 
 // Resubmit implements wrap.Scheduler.

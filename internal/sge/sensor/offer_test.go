@@ -3,7 +3,6 @@ package sensor
 import (
 	"testing"
 
-	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
 )
 
@@ -17,13 +16,5 @@ func TestOffer(t *testing.T) {
 		if got := offeredCount(counts); got != want {
 			t.Errorf("%+v: got %d", counts, got)
 		}
-	}
-}
-
-func TestAnOwnersProcessesAreNoOutsideUse(t *testing.T) {
-	busy := []gpu.Process{{PID: 1, Type: gpu.Compute}}
-	cards := withoutOwners([]gpu.Device{{UUID: "a", Processes: busy}, {UUID: "b", Processes: busy}}, func(id string) bool { return id == "a" })
-	if cards[0].Processes == nil || len(cards[0].Processes) != 0 || len(cards[1].Processes) != 1 {
-		t.Errorf("got %+v", cards)
 	}
 }

@@ -8,19 +8,15 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sge/job"
-	"github.com/gpulease/gpulease/internal/sge/tasks"
 	"github.com/gpulease/gpulease/internal/status"
-	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
@@ -36,7 +32,7 @@ const (
 type reading struct {
 	resource config.Name
 	hook     hook.Hook
-	cards    []gpu.Device
+	facts    node.Facts
 	view     node.View // the last that could be had, also beside a problem
 	report   status.Report
 	problem  error
@@ -62,25 +58,17 @@ func (r *reading) failed(problem error) snapshot {
 	return snapshot{resource: r.resource, view: r.view, problem: problem}
 }
 
-// holder answers from the round, since naming a user may take a directory service seconds.
-func (r *reading) holder(id string) status.Holder {
-	if i := slices.IndexFunc(r.report.GPUs, func(g status.GPU) bool { return g.UUID == id && g.PID != 0 }); i >= 0 {
-		return r.report.GPUs[i].Holder
-	}
-	return status.Holder{}
-}
-
-// current judges the probe against the ledger and gates of this moment.
+// current judges the round's probe against the ledger and gates of this moment.
+// Names come from the round, since a directory service may take seconds to give one.
 func (r *reading) current() snapshot {
-	ledger, err := r.hook.Store.Read()
+	facts, err := r.hook.Gather(r.facts.Cards)
 	if err != nil {
 		return r.failed(err)
 	}
-	view, err := r.hook.Survey(r.cards, &ledger)
-	if err != nil {
-		return r.failed(err)
-	}
-	return snapshot{resource: r.resource, view: view, digest: status.New("", view, r.holder).Digest()}
+	// Once a holder is gone, its processes in the probe must not idle the GPU until the next report.
+	facts.Explained = r.facts.Explained
+	view := node.Judge(facts, r.hook.Config)
+	return snapshot{resource: r.resource, view: view, digest: status.New("", view, r.report.Claimant).Digest()}
 }
 
 // rounds sweeps at the configured interval, and soon after each request.
@@ -88,12 +76,13 @@ func (s *sensor) rounds(ctx context.Context) {
 	announce := sync.OnceFunc(func() { close(s.first) })
 	var lastDefault time.Time
 	for {
-		interval := s.round(ctx)
+		interval := roundGap
+		syslog.Survive("a round", func() { interval = s.round(ctx) })
 		announce()
 		next := time.After(max(interval, roundGap))
 		if r := s.latest.Load(); r != nil && len(r.view) > 0 && time.Since(lastDefault) > defaultGap {
 			lastDefault = time.Now()
-			go s.noteDefault(ctx, r.resource)
+			go syslog.Survive("reading the complex", func() { s.readDefault(ctx, r.resource) })
 		}
 		time.Sleep(roundGap)
 		select {
@@ -107,50 +96,24 @@ func (s *sensor) rounds(ctx context.Context) {
 
 // round reads the configuration anew and sweeps. It returns the time until the next.
 func (s *sensor) round(ctx context.Context) time.Duration {
-	defer tasks.Survive("a round")
-	h, good, broken := job.OpenHook(s.execd)
+	h, err := job.OpenHook(s.tasks.Execd)
 	cfg := config.Default()
-	if h.Node != nil {
+	if err == nil {
 		cfg = h.Config
-		s.note(func(n *job.Notes) { n.Config = good })
 	}
 	s.latest.CompareAndSwap(nil, &reading{resource: cfg.Resource, problem: errStarting})
-	last := s.latest.Load()
-
-	r := &reading{resource: cfg.Resource, hook: h, view: last.view, problem: broken}
-	if h.Node != nil {
-		before, _ := h.Store.Read()
+	r := &reading{resource: cfg.Resource, hook: h, view: s.latest.Load().view, problem: err}
+	if err == nil {
 		swept, err := h.Sweep(ctx)
-		if err == nil {
-			r.view, r.report = swept.View, swept.Report
-			r.cards = withoutOwners(swept.Cards, func(id string) bool {
-				return before.Holder(id) != nil || slices.ContainsFunc(swept.View, func(g node.Unit) bool { return g.ID() == id && g.State == gpu.Leased })
-			})
+		if swept.View != nil {
+			r.view = swept.View
 		}
-		r.problem = cmp.Or(broken, err, missingParts(h.Tree))
+		r.facts, r.report, r.problem = swept.Facts, swept.Report, cmp.Or(err, missingParts(h.Tree), s.tasks.Problem())
 	}
-	r.expires = time.Now().Add(2*cfg.Probe.Interval.Duration + cfg.Probe.Timeout.Duration + 5*time.Second)
+	r.expires = time.Now().Add(2*cfg.Probe.Interval.Duration + cfg.Probe.Timeout.Duration + 15*time.Second)
 	s.latest.Store(r)
-	if r.problem != nil && fmt.Sprint(r.problem) != fmt.Sprint(last.problem) {
-		syslog.Warn(fmt.Sprintf("the sensor offers no GPU: %v", r.problem))
-	}
+	h.SaveNotes(hook.Notes{Default: *cmp.Or(s.byDefault.Load(), new(hook.ReadNotes(h.NotesFile).Default))}, r.problem)
 	return cfg.Probe.Interval.Duration
-}
-
-// withoutOwners forgets the use of devices that had an owner during the probe.
-// Once that owner is gone, they would pass for outside use and idle the GPU until the next report.
-func withoutOwners(devices []gpu.Device, owned func(id string) bool) []gpu.Device {
-	devices = slices.Clone(devices)
-	for i, d := range devices {
-		if owned(d.ID()) {
-			devices[i].Processes = append([]gpu.Process{}, slices.DeleteFunc(slices.Clone(d.Processes), func(p gpu.Process) bool {
-				return p.Type != gpu.Graphics
-			})...)
-			devices[i].MemoryUsedMiB, devices[i].Utilization = nil, nil
-		}
-		devices[i].Slices = withoutOwners(d.Slices, owned)
-	}
-	return devices
 }
 
 // missingParts keeps jobs, and set-up, away from a host where a hook would fail to start.
@@ -165,25 +128,13 @@ func missingParts(tree install.Tree) error {
 	return nil
 }
 
-func (s *sensor) noteDefault(ctx context.Context, resource config.Name) {
-	defer tasks.Survive("reading the complex")
-	var seen *client.Charge
+// readDefault reads the complex's default for the next round to note, where this host may ask the qmaster.
+func (s *sensor) readDefault(ctx context.Context, resource config.Name) {
+	var seen json.RawMessage
 	if c, err := client.Find(os.Environ()); err == nil {
 		if value, err := job.AskDefault(ctx, c, resource); err == nil {
-			seen = &value
+			seen, _ = json.Marshal(value)
 		}
 	}
-	s.note(func(n *job.Notes) { n.Default = seen })
-}
-
-// note changes the notes, and writes them only if they differ.
-func (s *sensor) note(change func(*job.Notes)) {
-	s.noting.Lock()
-	defer s.noting.Unlock()
-	n := job.ReadNotes(s.execd)
-	before, _ := json.Marshal(n)
-	change(&n)
-	if after, err := json.Marshal(n); err == nil && string(after) != string(before) && job.IsExecdSpool(s.execd) {
-		_ = files.AsOwner(s.execd, func() error { return files.Replace(job.NotesFile(s.execd), after) })
-	}
+	s.byDefault.Store(&seen)
 }

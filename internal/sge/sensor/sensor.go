@@ -5,12 +5,12 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +18,7 @@ import (
 	"github.com/gpulease/gpulease/internal/sge/tasks"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/run"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // answerTimeout is half of what the execd waits for a report.
@@ -27,12 +28,12 @@ var errStarting = errors.New("the sensor has not finished its first probe")
 
 // sensor answers the execd from what its rounds found, and never waits for a round.
 type sensor struct {
-	execd   string
-	latest  atomic.Pointer[reading]
-	first   chan struct{} // closed after the first round
-	asked   chan struct{} // wakes the rounds
-	looking atomic.Bool
-	noting  sync.Mutex
+	tasks     tasks.Server
+	latest    atomic.Pointer[reading]
+	first     chan struct{} // closed after the first round
+	asked     chan struct{} // wakes the rounds
+	looking   atomic.Bool
+	byDefault atomic.Pointer[json.RawMessage]
 }
 
 // Run speaks the load sensor protocol until the execd says quit. It runs in the execd's
@@ -47,9 +48,9 @@ func Run(ctx context.Context, in io.Reader, out *os.File) error {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	s := &sensor{execd: execd, first: make(chan struct{}), asked: make(chan struct{}, 1)}
+	s := &sensor{tasks: tasks.Server{Execd: execd}, first: make(chan struct{}), asked: make(chan struct{}, 1)}
 	go s.rounds(ctx)
-	go tasks.Serve(ctx, execd)
+	go s.tasks.Run(ctx)
 
 	host := cmp.Or(os.Getenv("HOST"), install.Host())
 	requests := bufio.NewScanner(in)
@@ -95,9 +96,9 @@ func (s *sensor) look() snapshot {
 		done := make(chan snapshot, 1)
 		go func() {
 			g := r.failed(errors.New("the sensor has failed; see syslog"))
-			defer func() { s.looking.Store(false); done <- g }()
-			defer tasks.Survive("a report")
-			g = r.current()
+			syslog.Survive("a report", func() { g = r.current() })
+			s.looking.Store(false)
+			done <- g
 		}()
 		select {
 		case g := <-done:

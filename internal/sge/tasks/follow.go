@@ -48,7 +48,7 @@ type follower struct {
 
 // findRole settles the role without the qmaster.
 func (s *follower) findRole(hasTasks bool) {
-	if s.found = cmp.Or(s.found, time.Now()); s.role == serial {
+	if s.role == serial {
 		return
 	}
 	if s.role != undecided && s.storedRun() != s.run {
@@ -72,8 +72,10 @@ func (s *follower) findRole(hasTasks bool) {
 	if err == nil {
 		s.record = &j
 	}
-	if s.run = s.storedRun(); s.run == "" {
-		if s.run = strconv.FormatInt(time.Now().UnixMilli(), 10); job.WriteTo(s.Dir, runFile, s.run) != nil {
+	s.run = s.storedRun()
+	if s.run == "" {
+		s.run = strconv.FormatInt(time.Now().UnixMilli(), 10)
+		if job.WriteTo(s.Dir, runFile, s.run) != nil {
 			return
 		}
 	}
@@ -87,8 +89,8 @@ func (s *follower) storedRun() string {
 	return string(data)
 }
 
-// findLease finds or takes the lease. broken is the configuration's error, if any.
-func (s *follower) findLease(ctx context.Context, h hook.Hook, broken error) error {
+// findLease finds or takes the lease.
+func (s *follower) findLease(ctx context.Context, h hook.Hook) error {
 	if s.unmanaged || s.lease != nil && s.role == guest {
 		return nil
 	}
@@ -97,12 +99,13 @@ func (s *follower) findLease(ctx context.Context, h hook.Hook, broken error) err
 	if err != nil {
 		return fmt.Errorf("the job's request cannot be read: %w", err)
 	}
-	var ours bool
-	if s.line, ours = client.ParseHookLine(prolog); !ours && !client.IsOurs(method, client.Starter) {
+	line, ours := client.ParseHookLine(prolog)
+	s.line = line
+	if !ours && !client.IsOurs(method, client.Starter) {
 		s.unmanaged = true
 		return nil
 	}
-	stored, err := h.Store.Read()
+	stored, err := h.ReadLedger(ctx)
 	if err != nil {
 		return err
 	}
@@ -110,14 +113,14 @@ func (s *follower) findLease(ctx context.Context, h hook.Hook, broken error) err
 		s.lease = l // the prolog's
 		return nil
 	}
-	job, err := job.DescribeJob(b, h, s.Spool, s.run, func() (client.Charge, error) {
+	request, err := job.DescribeJob(b, h, s.Spool, s.run, func() (client.Charge, error) {
 		return job.CurrentDefault(ctx, s.Execd(), s.line, h.Config.Resource, findClient)
 	})
-	if err != nil || job.Request.Count > 0 && broken != nil {
-		return cmp.Or(err, broken)
+	if err != nil {
+		return err
 	}
-	job.Witness = ledger.Witness{File: s.Dir}
-	l, err := h.Acquire(ctx, job)
+	request.Witness = ledger.Witness{File: s.Dir}
+	l, err := h.Acquire(ctx, request)
 	if err == nil {
 		s.lease = &l
 	}
@@ -125,11 +128,12 @@ func (s *follower) findLease(ctx context.Context, h hook.Hook, broken error) err
 }
 
 // read returns the booking, and the prolog and starter_method of the job's queue on this host.
-func (s *follower) read(ctx context.Context, h hook.Hook, client func() (client.Client, error)) (b client.Booking, prolog, method string, err error) {
+func (s *follower) read(ctx context.Context, h hook.Hook,
+	findClient func() (client.Client, error)) (b client.Booking, prolog, method string, err error) {
 	if s.record != nil {
 		return job.BookingOf(*s.record), s.record.Grants[0].Prolog, s.record.Grants[0].Starter, nil
 	}
-	c, err := client()
+	c, err := findClient()
 	if err != nil {
 		return b, "", "", err
 	}

@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/hook"
@@ -35,33 +37,62 @@ const (
 
 	shortPause = 10 * time.Millisecond
 	longPause  = 2 * time.Second
+	lookPause  = 20 * time.Second
 	// taskPatience is how long a task waits for a share that cannot be had. There is
 	// no way to requeue a job from here, so after that the task fails, with the reason.
 	taskPatience = 30 * time.Second
 )
 
-// Serve follows each job on this host for as long as its directory exists.
-func Serve(ctx context.Context, execd string) {
-	defer Survive("watching for parallel jobs")
-	dirs := watch.New()
+// Server is the task server of an execd.
+type Server struct {
+	Execd string
+	// beat is when it last looked for jobs, and failed when a part of it last did, both as uptime.
+	beat, failed atomic.Int64
+}
+
+// Run follows each job on this host for as long as its directory exists.
+func (s *Server) Run(ctx context.Context) {
+	dirs := watch.New(watch.Subdirectories)
 	defer dirs.Close()
-	active := filepath.Join(execd, client.ActiveJobs)
 	following := map[string]chan struct{}{}
+	s.keepRunning(ctx, "watching for parallel jobs", func() { s.watch(ctx, dirs, following) })
+}
+
+// keepRunning starts a part again until it returns by itself.
+func (s *Server) keepRunning(ctx context.Context, what string, part func()) {
+	for ctx.Err() == nil && !syslog.Survive(what, part) {
+		s.failed.Store(int64(proc.Uptime()))
+		time.Sleep(longPause)
+	}
+}
+
+// Problem says why tasks would wait for an answer in vain.
+func (s *Server) Problem() error {
+	since := func(moment *atomic.Int64) time.Duration { return proc.Uptime() - time.Duration(moment.Load()) }
+	if s.failed.Load() != 0 && since(&s.failed) < 3*longPause || s.beat.Load() != 0 && since(&s.beat) > 3*lookPause {
+		return errors.New("the sensor's task server fails, so parallel jobs could not start; see syslog, then kill the sensor to restart it")
+	}
+	return nil
+}
+
+func (s *Server) watch(ctx context.Context, dirs *watch.Dirs, following map[string]chan struct{}) {
+	active := filepath.Join(s.Execd, client.ActiveJobs)
 	for {
-		pause := time.Minute
+		s.beat.Store(int64(proc.Uptime()))
+		pause := lookPause
 		if !dirs.Add(active) {
 			pause = time.Second
 		}
-		present := map[string]bool{}
-		for _, dir := range subdirectories(active) {
-			s, err := job.ParseSpool(dir)
-			if present[dir] = true; err == nil && following[dir] == nil {
-				following[dir] = make(chan struct{}, 1)
-				go (&follower{Spool: s}).follow(ctx, dirs, following[dir])
+		present := subdirectories(active)
+		for _, dir := range present {
+			if spool, err := job.ParseSpool(dir); err == nil && following[dir] == nil {
+				f, wake := &follower{Spool: spool, found: time.Now()}, make(chan struct{}, 1)
+				following[dir] = wake
+				go s.keepRunning(ctx, "serving job "+spool.ID(), func() { f.follow(ctx, dirs, wake) })
 			}
 		}
 		for dir, wake := range following {
-			if !present[dir] {
+			if !slices.Contains(present, dir) {
 				close(wake)
 				delete(following, dir)
 			} else if len(wake) == 0 {
@@ -89,7 +120,6 @@ func subdirectories(dir string) (found []string) {
 
 // follow serves one job until wake is closed.
 func (s *follower) follow(ctx context.Context, dirs *watch.Dirs, wake <-chan struct{}) {
-	defer Survive("serving job " + s.ID())
 	for alive := true; alive; {
 		pause := s.serve(ctx)
 		if pause == 0 && s.role != serial && !dirs.Add(s.Dir) {
@@ -108,7 +138,7 @@ func (s *follower) follow(ctx context.Context, dirs *watch.Dirs, wake <-chan str
 		case <-again:
 		}
 	}
-	if h, _, _ := job.OpenHook(s.Execd()); s.role == guest && h.Node != nil {
+	if h, err := job.OpenHook(s.Execd()); s.role == guest && err == nil {
 		if err := h.Release(ctx, s.ID(), s.run); err != nil {
 			syslog.Warn(fmt.Sprintf("job %s: %v", s.ID(), err))
 		}
@@ -127,7 +157,8 @@ func (s *follower) unanswered() (tasks []string) {
 // serve does what is due. It returns when to come again, or 0 to wait for a change.
 func (s *follower) serve(ctx context.Context) time.Duration {
 	tasks := s.unanswered()
-	if s.findRole(len(tasks) > 0); s.role == undecided {
+	s.findRole(len(tasks) > 0)
+	if s.role == undecided {
 		return min(max(time.Since(s.found)/2, shortPause), longPause)
 	}
 	if len(tasks) == 0 && (s.role != guest || s.lease != nil || s.unmanaged) {
@@ -136,9 +167,9 @@ func (s *follower) serve(ctx context.Context) time.Duration {
 	for _, task := range tasks {
 		_ = job.WriteTo(task, workingFile, "")
 	}
-	h, _, err := job.OpenHook(s.Execd())
-	if h.Node != nil {
-		err = s.findLease(ctx, h, err)
+	h, err := job.OpenHook(s.Execd())
+	if err == nil {
+		err = s.findLease(ctx, h)
 	}
 	if err != nil && s.failing.IsZero() {
 		s.failing = time.Now()
@@ -194,11 +225,4 @@ func age(path string) time.Duration {
 		return 0
 	}
 	return time.Since(info.ModTime())
-}
-
-// survive, when deferred, keeps a bug in one part from ending the sensor.
-func Survive(what string) {
-	if cause := recover(); cause != nil {
-		syslog.Warn(fmt.Sprintf("the sensor failed in %s: %v", what, cause))
-	}
 }

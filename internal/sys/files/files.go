@@ -2,6 +2,7 @@
 package files
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,10 +10,14 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // ErrTooLarge is wrapped by the error for input past its limit.
 var ErrTooLarge = errors.New("too large")
+
+// ErrNoAnswer is wrapped by the error for a file system that hangs.
+var ErrNoAnswer = errors.New("does not answer; check its file system")
 
 // Read returns the content of a regular file of at most limit bytes.
 // It does not block on a pipe that stands in the file's place.
@@ -115,3 +120,32 @@ func Owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) 
 
 // Group is the gid that owns a file.
 func Group(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Gid) }
+
+// Within returns at a deadline even if do, which uses the directory dir, hangs in its file system.
+// do may then still finish later.
+func Within[T any](limit time.Duration, dir string, do func() (T, error)) (T, error) {
+	var value, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = do()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-time.After(limit):
+		return none, fmt.Errorf("%s %w", dir, ErrNoAnswer)
+	}
+}
+
+// Try reports whether a directory can take a file of a size.
+func Try(dir string, size int) error {
+	f, err := os.CreateTemp(dir, ".gpulease-trial")
+	if err != nil {
+		return err
+	}
+	removed := os.Remove(f.Name()) // first, so that a crash leaves nothing
+	_, err = f.Write(make([]byte, size))
+	return cmp.Or(err, removed, f.Close())
+}

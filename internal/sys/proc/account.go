@@ -3,9 +3,11 @@ package proc
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/user"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/sys/run"
@@ -38,15 +40,18 @@ func FindAccount(key string) (Account, error) {
 	return account, nil
 }
 
-// Groups lists the groups that the account belongs to.
-func (a Account) Groups() []uint32 {
-	var groups []uint32
+// Credential is what starts a program as the account, with its groups. It is nil for the caller's own.
+func (a Account) Credential() *syscall.Credential {
+	if a.UID == os.Geteuid() {
+		return nil
+	}
+	credential := &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}
 	for _, field := range strings.Fields(system("id", "-G", "--", a.Name)) {
 		if gid, err := strconv.ParseUint(field, 10, 32); err == nil {
-			groups = append(groups, uint32(gid))
+			credential.Groups = append(credential.Groups, uint32(gid))
 		}
 	}
-	return groups
+	return credential
 }
 
 // UserName names a uid, by its number if need be.

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/sys/files"
 )
@@ -156,16 +159,8 @@ func Arguments(pid int) []string { return words(pid, "cmdline") }
 // words has a deadline, since the kernel reads these from the process's own memory,
 // which a hung driver or file system can keep locked.
 func words(pid int, name string) []string {
-	read := make(chan []byte, 1)
-	go func() {
-		data, _ := files.Read(file(pid, name), environLimit)
-		read <- data
-	}()
-	var data []byte
-	select {
-	case data = <-read:
-	case <-time.After(memoryTimeout):
-	}
+	path := file(pid, name)
+	data, _ := files.Within(memoryTimeout, path, func() ([]byte, error) { return files.Read(path, environLimit) })
 	if len(data) == 0 {
 		return nil
 	}
@@ -191,11 +186,61 @@ func BootID() string {
 	return strings.TrimSpace(string(data))
 }
 
+// Uptime is the time since the machine started. Unlike the clock, nobody can set it.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
+	return time.Duration(now.Nano())
+}
+
 // BootTime is when the machine started.
-func BootTime() time.Time {
-	var info syscall.Sysinfo_t
-	if syscall.Sysinfo(&info) != nil {
-		return time.Time{}
+func BootTime() time.Time { return time.Now().Add(-Uptime()) }
+
+// WithSocket returns the oldest other process that has a socket open, among those that the caller may look into, or 0.
+func WithSocket(inode string) int {
+	var oldest Process
+	for _, p := range All() {
+		open, _ := os.ReadDir(file(p.PID, "fd"))
+		has := slices.ContainsFunc(open, func(fd fs.DirEntry) bool {
+			target, _ := os.Readlink(file(p.PID, "fd/"+fd.Name()))
+			return target == "socket:["+inode+"]"
+		})
+		if has && p.PID != os.Getpid() && (oldest.PID == 0 || p.Start < oldest.Start) {
+			oldest = p
+		}
 	}
-	return time.Now().Add(-time.Duration(info.Uptime) * time.Second)
+	return oldest.PID
+}
+
+// InCgroup reports whether a process is in a cgroup of this name, or in one below it.
+func InCgroup(pid int, name string) bool {
+	cgroups, _ := os.ReadFile(file(pid, "cgroup"))
+	return strings.Contains(string(cgroups), "/"+name+"\n") || strings.Contains(string(cgroups), "/"+name+"/")
+}
+
+// LowerPriority raises a process's nice value to nice, unless that is 0. A pid of 0 is the calling thread.
+func LowerPriority(pid, nice int) {
+	raw, err := syscall.Getpriority(syscall.PRIO_PROCESS, pid) // 20 minus the nice value
+	if err == nil && nice > max(20-raw, 0) {
+		_ = syscall.Setpriority(syscall.PRIO_PROCESS, pid, nice)
+	}
+}
+
+// Getenv is Lookup for a caller to whom a missing variable is an empty one.
+func Getenv(environ []string, name string) string {
+	value, _ := Lookup(environ, name)
+	return value
+}
+
+// Inherited lists the descriptors, above the standard three, that this process was started with.
+func Inherited() (fds []int) {
+	open, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		if err == nil && fd > 2 && flags&unix.FD_CLOEXEC == 0 { // the runtime's own have that flag
+			fds = append(fds, fd)
+		}
+	}
+	return fds
 }

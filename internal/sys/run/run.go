@@ -80,8 +80,8 @@ func (e *TimeoutError) Error() string {
 // exec.CommandContext would go on waiting for a process that cannot die.
 func (c Command) Output(ctx context.Context) ([]byte, error) {
 	name := filepath.Base(c.Path)
-	stdout := &capped{limit: cmp.Or(c.Limit, defaultLimit), fatal: true}
-	stderr := &capped{limit: stderrLimit}
+	stdout := &Head{Limit: cmp.Or(c.Limit, defaultLimit), fatal: true}
+	stderr := &Head{Limit: stderrLimit}
 	cmd := exec.Command(c.Path, c.Args...)
 	cmd.Env, cmd.Dir = c.Env, c.Dir
 	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](c.Stdout, stdout), cmp.Or[io.Writer](c.Stderr, stderr)
@@ -102,19 +102,19 @@ func (c Command) Output(ctx context.Context) ([]byte, error) {
 	select {
 	case err := <-done:
 		if stdout.overflowed() {
-			return nil, fmt.Errorf("output of %s is %w: the limit is %d KiB", name, files.ErrTooLarge, stdout.limit>>10)
+			return nil, fmt.Errorf("output of %s is %w: the limit is %d KiB", name, files.ErrTooLarge, stdout.Limit>>10)
 		}
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-			failure := &ExitError{Name: name, Status: exit.ExitCode(), Stderr: string(stderr.bytes())}
+			failure := &ExitError{Name: name, Status: exit.ExitCode(), Stderr: string(stderr.Bytes())}
 			if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
 				failure.Signal = status.Signal()
 			}
-			return stdout.bytes(), failure
+			return stdout.Bytes(), failure
 		}
 		if errors.Is(err, exec.ErrWaitDelay) {
 			err = nil
 		}
-		return stdout.bytes(), err
+		return stdout.Bytes(), err
 	case <-limited.Done():
 	}
 	timeout := &TimeoutError{Name: name, After: time.Since(started).Round(100 * time.Millisecond)}
@@ -139,19 +139,29 @@ func Find(name string, dirs ...string) (string, error) {
 	return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
 }
 
-// capped keeps the first limit bytes. When fatal, it fails on more, which closes the pipe.
-type capped struct {
+// AsExecvp calls start, and once more with the shell for a script that has no #! line. args leaves out the program's name.
+func AsExecvp(path string, args []string, start func(path string, args []string) error) error {
+	err := start(path, args)
+	if errors.Is(err, syscall.ENOEXEC) {
+		return start("/bin/sh", append([]string{path}, args...))
+	}
+	return err
+}
+
+// Head keeps the first Limit bytes, and may be used from several goroutines.
+// When fatal, it fails on more, which closes the pipe.
+type Head struct {
 	mu    sync.Mutex
 	data  []byte
-	limit int64
+	Limit int64
 	fatal bool
 	over  bool
 }
 
-func (c *capped) Write(p []byte) (int, error) {
+func (c *Head) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	room := int(c.limit) - len(c.data)
+	room := int(c.Limit) - len(c.data)
 	c.data = append(c.data, p[:min(room, len(p))]...)
 	if len(p) > room && c.fatal {
 		c.over = true
@@ -160,13 +170,14 @@ func (c *capped) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (c *capped) bytes() []byte {
+// Bytes is what has been kept.
+func (c *Head) Bytes() []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.data
 }
 
-func (c *capped) overflowed() bool {
+func (c *Head) overflowed() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.over

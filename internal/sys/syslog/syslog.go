@@ -50,3 +50,14 @@ func Report(jobLog io.Writer, err error) {
 		fmt.Fprintln(jobLog, "gpulease:", text.Plain(err.Error()))
 	}
 }
+
+// Survive runs one part of a program, and reports false, after logging it, if the part has panicked.
+func Survive(what string, part func()) (returned bool) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			Warn(fmt.Sprintf("failed in %s: %v", what, cause))
+		}
+	}()
+	part()
+	return true
+}

@@ -43,10 +43,10 @@ type CLI struct {
 	Busy    string `enum:"auto,wait,resub,requeue,fail" default:"auto" placeholder:"WHAT" group:"When none is free" help:"wait, resub, requeue or fail (default: resub in a job where that does no harm, else wait)."`
 	Timeout *Time  `placeholder:"TIME" group:"When none is free" help:"Wait this long, such as 90s or 2h, then resubmit, requeue or fail."`
 	Tries   int    `default:"1000" group:"When none is free" help:"Resubmit or requeue a job at most this often."`
-	Delay   Time   `default:"5s" group:"When none is free" help:"Put the first try off by about this long; later ones grow to 10m."`
+	Delay   Time   `default:"5s" group:"When none is free" help:"Delay the first try by about this long; later ones grow to 10m."`
 
 	Shell     bool   `xor:"mode" group:"What to run" help:"Hold GPUs for an interactive shell."`
-	CPU       bool   `name:"cpu" xor:"mode" group:"What to run" help:"Run with no GPU visible and a bad nice value."`
+	CPU       bool   `name:"cpu" xor:"mode" group:"What to run" help:"Run with no GPU visible and a low priority."`
 	PerRank   bool   `xor:"mode" group:"What to run" help:"Under mpirun, give each local rank one GPU of the allocation."`
 	Inside    bool   `xor:"mode" group:"What to run" help:"Run nothing; end with 0 under another qwrap, else with 1."`
 	Check     bool   `group:"What to run" help:"Run the site's health check on the GPUs before and after the command."`
@@ -123,9 +123,10 @@ func Parse(args []string, stdout io.Writer) (Invocation, error) {
 func (c CLI) options(command []string) (wrap.Options, error) {
 	o := wrap.Options{
 		Request: place.Request{
-			MinMemoryMiB: c.MinMemory.MiB(), MinFreeMemoryMiB: c.MinFree.MiB(), Model: c.Model, MinCapability: c.MinCapability, Share: c.Share,
+			MinMemoryMiB: c.MinMemory.MiB(), MinFreeMemoryMiB: c.MinFree.MiB(), Model: c.Model, MinCapability: c.MinCapability,
+			Share: c.Share, NoDisplay: c.NoDisplay,
 		},
-		Picked: c.Pick != "auto", NoDisplay: c.NoDisplay, Busy: wrap.Busy(c.Busy), Tries: c.Tries, Delay: c.Delay.Duration,
+		Picked: c.Pick != "auto", Busy: wrap.Busy(c.Busy), Tries: c.Tries, Delay: c.Delay.Duration,
 		CPU: c.CPU, Shell: c.Shell, PerRank: c.PerRank, Check: c.Check || c.CheckWith != "", CheckWith: c.CheckWith,
 		Literal: c.Literal, Quiet: c.Quiet, Command: command,
 	}
@@ -148,7 +149,7 @@ func (c CLI) options(command []string) (wrap.Options, error) {
 		o.Request.Count = *c.Count
 	}
 	r := o.Request
-	chooses := c.Count != nil || c.GPU != nil || o.Picked || o.NoDisplay || o.Check || r.Share || r.Model != "" || r.MinMemoryMiB+r.MinFreeMemoryMiB > 0 || r.MinCapability != 0
+	chooses := c.Count != nil || c.GPU != nil || o.Picked || r.NoDisplay || o.Check || r.Share || r.Model != "" || r.MinMemoryMiB+r.MinFreeMemoryMiB > 0 || r.MinCapability != 0
 	switch {
 	case c.Count != nil && r.Count < 1:
 		return o, fmt.Errorf("-n %d is no count of GPUs; write 1 or more, or --cpu for none", r.Count)

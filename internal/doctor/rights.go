@@ -13,10 +13,13 @@ import (
 
 // checkOwnership finds what root runs or obeys, and someone else could change.
 // Where root runs nothing, as with qwrap in a home directory, the tree may be the user's own.
-func checkOwnership(f *Findings, n *node.Node, inCluster bool) {
+func checkOwnership(f *Findings, n *node.Node, inCluster, dataDirAnswers bool) {
 	paths, _ := filepath.Glob(n.Tree.Libexec("*"))
-	paths = append(paths, n.Tree.Bin("gpulease"), n.Tree.Config(), n.Store.StateDir, n.Store.DataDir,
+	paths = append(paths, n.Tree.Bin("gpulease"), n.Tree.Config(), n.Store.StateDir,
 		string(n.Config.Health.Check), string(n.Config.Probe.NvidiaSMI), string(n.Config.Probe.NVML))
+	if dataDirAnswers {
+		paths = append(paths, n.Store.DataDir)
+	}
 	before := len(*f)
 	var seen []string
 	for _, path := range paths {

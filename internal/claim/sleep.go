@@ -1,0 +1,181 @@
+package claim
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/watch"
+)
+
+// Sleep stands in line, by the situation that Kept was last given, until it is time for another look.
+// changed reports that the waiter ahead has seen the units change. The error is the context's, or a gate's.
+func (l *Line) Sleep(ctx context.Context) (changed bool, err error) {
+	wasBusy := l.busy()
+	l.busySince.Store(0)
+	defer func() { l.busySince.Store(int64(proc.Uptime())) }()
+	front := l.watch()
+	l.setDepth(front, wasBusy)
+	if err := l.Show(); err != nil {
+		return false, err
+	}
+	var ledgerChanged chan struct{}
+	if l.ledger != nil {
+		ledgerChanged = l.ledger.Changed
+	}
+	timer := time.NewTimer(l.nextPause())
+	for !l.hasNews() {
+		wasDeep := l.depth.Load() > 1
+		l.setDepth(front, false)
+		if wasDeep && l.depth.Load() <= 1 {
+			timer.Reset(pause)
+		}
+		select {
+		case <-ctx.Done():
+			return false, ctx.Err()
+		case <-l.events:
+		case <-ledgerChanged:
+			return false, nil
+		case <-timer.C:
+			if l.depth.Load() <= 1 || !l.askAhead() {
+				return false, nil
+			}
+			timer.Reset(l.nextPause())
+		}
+	}
+	changed, l.pause = l.hungUp(), 0
+	l.dropLinks(l.isNews)
+	maps.DeleteFunc(l.ahead, func(_ string, w Waiter) bool { return l.links[w.Gate()] == nil })
+	return changed, nil
+}
+
+// Show puts up this qwrap's gates. It wakes later waiters if what they went to sleep on has changed.
+func (l *Line) Show() error {
+	if l.latest.Count == 0 {
+		return nil // it has not seen the units yet
+	}
+	own := NewWaiter(l.Ticket, l.latest.Count, l.latest.Wanted)
+	shown := fmt.Sprint(own, own.enough(l.latest.InService), gpu.IDs(l.latest.InService))
+	if shown == l.shown {
+		return nil
+	}
+	before, server := l.own, l.server
+	l.own, l.shown = Bound{}, shown
+	defer before.Close()
+	for _, name := range []string{own.slicesGate(), own.Gate()} {
+		if before[name] != nil {
+			l.own[name] = before[name]
+			delete(before, name)
+		} else if err := l.own.Add(l.Gates, name); err != nil {
+			return err
+		} else if name == own.Gate() {
+			l.server = Serve(l.own[name], func() (int, bool) { return int(l.depth.Load()), !l.busy() })
+		}
+	}
+	if server != nil {
+		server.HangUp()
+	}
+	return nil
+}
+
+func (l *Line) busy() bool {
+	since := time.Duration(l.busySince.Load())
+	return since != 0 && proc.Uptime()-since > turnTime
+}
+
+// watch keeps links to the waiters ahead, and to the holders of the units for which nobody is ahead.
+// It reports whether there are such units.
+func (l *Line) watch() (front bool) {
+	keep, leased, announced := maps.Clone(l.silent), false, true
+	if keep == nil {
+		return true
+	}
+	for _, d := range l.latest.Wanted {
+		if w, found := l.ahead[d.ID()]; found {
+			keep[w.Gate()] = true
+			continue
+		}
+		front, leased = true, leased || l.latest.Leased[d.ID()]
+		for _, gate := range l.latest.Holders[d.ID()] {
+			keep[gate] = true
+			announced = l.link(gate) != nil && announced // if not, it was most likely freed just now
+		}
+		unheld := len(l.latest.Holders[d.ID()]) == 0 && !l.latest.Leased[d.ID()]
+		announced = announced && !(unheld && slices.ContainsFunc(l.latest.InService, func(u gpu.Device) bool { return u.ID() == d.ID() }))
+	}
+	l.dropLinks(func(gate string, _ *Link) bool { return !keep[gate] })
+	if announced {
+		l.pause = pause
+	}
+	if leased && l.ledger == nil {
+		l.ledger, l.pause = watch.New(watch.Replacements), 0 // it may have changed just now
+	}
+	if leased {
+		l.ledger.Add(l.StateDir)
+	}
+	return front || len(l.ahead) == 0
+}
+
+// setDepth tells later waiters of a change near the front, and of the end of a silence.
+func (l *Line) setDepth(front, wasSilent bool) {
+	depth := math.MaxInt32
+	for _, w := range l.ahead {
+		if n, given := l.links[w.Gate()].Answer(); given || w.old {
+			depth = min(depth, max(n, 0)+1)
+		}
+	}
+	if front || l.latest.Special {
+		depth = 0
+	}
+	if depth > 1 {
+		l.ready = nil // looks that are far apart do not show that a GPU has stayed free
+	}
+	changed := l.depth.Swap(int64(depth)) != int64(depth)
+	if l.server != nil && (wasSilent || changed && depth <= toldDepth) {
+		l.server.Tell(depth)
+	}
+}
+
+func (l *Line) nextPause() time.Duration {
+	l.pause = min(max(2*l.pause, firstPause), pause)
+	return l.pause + time.Duration(min(l.depth.Load(), int64(l.Place)))*pausePerDepth
+}
+
+// hasNews reports whether a gate was freed, a waiter has hung up, or a silent one answers again.
+func (l *Line) hasNews() bool {
+	for gate, link := range l.links {
+		if l.isNews(gate, link) {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *Line) isNews(gate string, link *Link) bool {
+	_, given := link.Answer()
+	return link.Closed() || given && l.silent[gate]
+}
+
+// hungUp reports whether a waiter ahead has closed the link, and is still in line.
+func (l *Line) hungUp() bool {
+	for _, w := range l.ahead {
+		if l.links[w.Gate()].Closed() {
+			_, err := l.Gates.Peer(w.Gate())
+			return err == nil
+		}
+	}
+	return false
+}
+
+// askAhead reports whether the waiters ahead still answer.
+func (l *Line) askAhead() bool {
+	for _, w := range l.ahead {
+		l.links[w.Gate()].Ask()
+	}
+	return l.awaitAnswers()
+}
