@@ -35,6 +35,9 @@ func Checkout() string {
 }
 
 var build = sync.OnceValue(func() error {
+	if os.Getenv("GPULEASE_PREBUILT") != "" { // this machine may have no Go
+		return nil
+	}
 	_, err := Exec("make", "-s", "-C", Checkout(), "build")
 	return err
 })
