@@ -116,7 +116,7 @@ func innerPool(host claim.Gates, within []string, a ledger.Assignment, inherited
 	}
 	narrow := pool{gates: gates, within: within, origin: origin}
 	for _, name := range splitVisible(inherited) {
-		i := slices.Index(p.visible, name)
+		i := max(slices.Index(p.visible, name), slices.Index(p.members, name)) // by index or by UUID
 		if i < 0 {
 			return p
 		}

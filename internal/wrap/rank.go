@@ -39,7 +39,10 @@ func (w Wrapper) runRank(path string) error {
 	if ledger, err := w.Store.Read(); err == nil && !w.Inside() {
 		if own := w.ownLease(&ledger, j); own != nil {
 			all = own.For(os.Getpid()).Assignment
-			visible = all.Visible
+			// The job's own UUIDs stay as they are: under its MPS daemon, indices would be wrong.
+			if len(visible) == 0 || slices.ContainsFunc(visible, func(name string) bool { return !slices.Contains(all.IDs, name) }) {
+				visible = all.Visible
+			}
 		}
 	}
 	if len(visible) == 0 {
@@ -52,8 +55,11 @@ func (w Wrapper) runRank(path string) error {
 
 // pickOne is the part of an assignment that CUDA knows by one name.
 func pickOne(all ledger.Assignment, name string) ledger.Assignment {
-	if i := slices.Index(all.Visible, name); i >= 0 {
-		return all.One(i)
+	i := max(slices.Index(all.Visible, name), slices.Index(all.IDs, name))
+	if i >= 0 {
+		one := all.One(i)
+		one.Visible = ledger.List{name}
+		return one
 	}
 	return ledger.Assignment{Visible: ledger.List{name}, Runtime: ledger.List{name}, CPUs: all.CPUs}
 }
