@@ -6,7 +6,7 @@
 PREFIX  ?= /usr/local
 BUILD   ?= build
 GO      ?= go
-GOARCH  ?= $(shell $(GO) env GOARCH)
+GOARCH  ?= $(shell $(GO) env GOARCH 2>/dev/null)
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
 export CGO_CFLAGS = -O2 -Wno-deprecated-declarations

@@ -3,11 +3,11 @@ package integration
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/gpulease/gpulease/integration/cluster"
-	"github.com/gpulease/gpulease/internal/confine"
 )
 
 // openNodes tries each GPU's node. With no driver, one that is allowed gives ENXIO, and one that is denied EPERM.
@@ -19,6 +19,32 @@ echo "$saw]"
 [[ $1 != tasks ]] || for host in node1 node2; do qrsh -inherit -nostdin $host %[1]s; done
 [[ $1 != work ]] || exec %[2]s until end
 `
+
+// leaveCgroup is a job whose shell the test moves out of its cgroup, as pam_systemd does with an ssh session.
+// Index 0 is then another job's GPU.
+const leaveCgroup = `#!/bin/bash
+gpu() { printenv CUDA_VISIBLE_DEVICES; }
+report() {
+	echo "$1: env $(eval "$(gpulease env)"; gpu), profile $(eval "$(env -i "$(which gpulease)" env --profile)"; gpu)," \
+		"qwrap $(qwrap printenv CUDA_VISIBLE_DEVICES), rank $(MPI_LOCALRANKID=0 qwrap --per-rank printenv CUDA_VISIBLE_DEVICES)"
+}
+report inside
+echo $$ >"$1/shell"
+until [[ -e $1/moved ]] || ((SECONDS > 240)); do sleep 0.1; done
+report outside
+eval "$(gpulease env)"
+echo "for Apptainer: $APPTAINERENV_CUDA_VISIBLE_DEVICES"
+`
+
+// cgroupOf is the directory of the cgroup of a lease on node1.
+func cgroupOf(c *cluster.Cell, lease int) string {
+	c.T.Helper()
+	groups := c.Ledger("node1").Leases[lease].Cgroups
+	if len(groups) != 1 {
+		c.T.Fatalf("lease %d has the cgroups %v, want one", lease, groups)
+	}
+	return groups[0].Path
+}
 
 func TestAConfinedJobCannotOpenAnotherGPU(t *testing.T) {
 	t.Parallel()
@@ -37,11 +63,11 @@ func TestAConfinedJobCannotOpenAnotherGPU(t *testing.T) {
 			}
 			script := c.Write("open.sh", fmt.Sprintf(openNodes, c.Path("open.sh"), c.Work()))
 			alice := c.Alice()
-			var groups []confine.Group
+			var groups []string
 			t.Cleanup(func() { // only after a failure is anything left
 				_, _ = c.Root().Sh("qdel -u '*'; sleep 3")
 				for _, group := range groups {
-					_ = group.Remove()
+					_ = os.Remove(group)
 				}
 			})
 
@@ -52,10 +78,18 @@ func TestAConfinedJobCannotOpenAnotherGPU(t *testing.T) {
 				jobs = append(jobs, alice.Qsub("-q", "all.q@node1", "-l", test.request, script, "work"))
 				c.Started(jobs[i])
 				contains(t, alice.Log(jobs[i]), test.want)
-				groups = append(groups, confine.Group(c.Ledger("node1").Leases[i].Cgroups[0]))
+				groups = append(groups, cgroupOf(c, i))
 			}
-			equal(t, "cgroups", len(groups), 3)
 			contains(t, alice.On("node1").Must("gpulease", "env", jobs[1]), "export CUDA_VISIBLE_DEVICES=GPU-node1-1;")
+
+			leaver := alice.Qsub("-q", "all.q@node1", "-l", "gpu=1", c.Write("leave.sh", leaveCgroup), c.Path("out"))
+			c.Await("the shell that is to leave", func() bool { return strings.HasSuffix(c.Read("out/shell"), "\n") })
+			groups = append(groups, cgroupOf(c, len(jobs)))
+			c.Root().MustSh(fmt.Sprintf("cat %s >%s/cgroup.procs", c.Path("out/shell"), filepath.Dir(groups[len(jobs)])))
+			c.Signal("moved")
+			c.AwaitEnd(leaver)
+			contains(t, alice.Log(leaver), "inside: env 0, profile 0, qwrap 0, rank 0\n",
+				"outside: env GPU-node1-2, profile GPU-node1-2, qwrap GPU-node1-2, rank GPU-node1-2\n", "for Apptainer: GPU-node1-2\n")
 
 			parallel := alice.Qsub("-pe", "mpi", "2", "-masterq", "all.q@node1", "-l", "gpu=1", script, "tasks")
 			c.AwaitEnd(parallel)
@@ -66,8 +100,8 @@ func TestAConfinedJobCannotOpenAnotherGPU(t *testing.T) {
 			c.Signal("end")
 			c.AssertClean()
 			for _, group := range groups {
-				if _, err := os.Stat(group.Path); err == nil {
-					t.Errorf("%s is left behind", group.Path)
+				if _, err := os.Stat(group); err == nil {
+					t.Errorf("%s is left behind", group)
 				}
 			}
 
