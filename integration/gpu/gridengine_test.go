@@ -56,26 +56,31 @@ func (g gridEngine) awaitIdle() {
 // submit starts a job that runs lines of shell, and asks by its name for the last idle card.
 func (g gridEngine) submit(request, lines string) (job string) {
 	g.T.Helper()
-	script := g.Write("job.sh", fmt.Sprintf("#!/bin/bash\nexec >%s/$JOB_ID 2>&1\n%s\n", g.Path("out"), lines))
+	script := g.Write("job.sh", fmt.Sprintf("#!/bin/bash\nexec >%s/$JOB_ID 2>&1\n%s\necho end\n", g.Path("out"), lines))
 	return g.Alice().Qsub("-N", "G"+g.last().Label+"-test", "-l", request, script)
 }
 
-// runJob returns what a job has printed.
-func (g gridEngine) runJob(request, lines string) string {
+// output waits for all jobs to end, and returns what one has printed.
+func (g gridEngine) output(job string) string {
 	g.T.Helper()
-	job := g.submit(request, lines+"\necho end")
 	g.awaitIdle()
 	out, ended := strings.CutSuffix(g.Read("out", job), "end\n")
 	if !ended {
-		g.T.Fatalf("the job for %s did not run to its end: %s%s", request, out, g.Alice().Log(job))
+		g.T.Fatalf("job %s did not run to its end: %s%s", job, out, g.Alice().Log(job))
 	}
 	return out
 }
 
+func (g gridEngine) runJob(request, lines string) string {
+	g.T.Helper()
+	return g.output(g.submit(request, lines))
+}
+
 func (g gridEngine) testJob(t *testing.T) {
 	uuid := g.last().UUID
+	withoutGPU := g.submit("gpu=0", g.cuda+" list")
 	expectGPUs(t, "a job for one GPU, after its GPULEASE_UUIDS", g.runJob("gpu=1", "echo $GPULEASE_UUIDS; "+g.cuda+" run"), uuid, uuid)
-	expectGPUs(t, "a job for no GPU", g.runJob("gpu=0", g.cuda+" list"))
+	expectGPUs(t, "a job for no GPU", g.output(withoutGPU))
 	if len(g.idle) > 1 {
 		expectGPUs(t, "a job for all idle GPUs", g.runJob(fmt.Sprint("gpu=", len(g.idle)), g.cuda+" run"), uuids(g.idle)...)
 	}
@@ -118,8 +123,7 @@ func (g gridEngine) testUsage(t *testing.T) {
 		return g.Read("out", job) != "" && (!hasMemory || reaches("memory_used_bytes", holdMiB<<20)) && (!hasLoad || reaches("utilization_ratio", 0.5))
 	})
 	g.Signal("measured")
-	g.awaitIdle()
-	expectGPUs(t, "the measured job", g.Read("out", job), g.last().UUID)
+	expectGPUs(t, "the measured job", g.output(job), g.last().UUID)
 	summary := regexp.MustCompile(`gpulease: GPU .*: held .*`).FindString(g.Alice().Log(job))
 	if summary == "" {
 		t.Errorf("the job's log has no usage line: %s", g.Alice().Log(job))
@@ -155,6 +159,7 @@ func (g gridEngine) testConfinement(t *testing.T) {
 	}
 	g.Configure(g.settings("interval = \"1s\"\n[confine]\nenabled = true"))
 	uuid, withoutVariable := g.last().UUID, "env -u CUDA_VISIBLE_DEVICES "+g.cuda+" list"
+	withoutGPU := g.submit("gpu=0", withoutVariable)
 	out := g.runJob("gpu=1", fmt.Sprintf("%s run; %s >%s; gpulease status --json >%s", g.cuda, withoutVariable, g.Path("out/listed"), g.Path("out/status")))
 	expectGPUs(t, "a confined job", out, uuid)
 	expectGPUs(t, "a confined job that unsets CUDA_VISIBLE_DEVICES", g.Read("out/listed"), uuid)
@@ -167,7 +172,7 @@ func (g gridEngine) testConfinement(t *testing.T) {
 			t.Errorf("a confined job's status does not call GPU %s hidden: %s %s", c.Label, c.State, c.Reason)
 		}
 	}
-	expectGPUs(t, "a confined job for no GPU that unsets CUDA_VISIBLE_DEVICES", g.runJob("gpu=0", withoutVariable))
+	expectGPUs(t, "a confined job for no GPU that unsets CUDA_VISIBLE_DEVICES", g.output(withoutGPU))
 }
 
 // timingLoop runs the hooks as a shepherd does, in turn with other commands, and prints the microseconds of each.
