@@ -191,6 +191,8 @@ func TestQwrapChoosesByTheUsersRule(t *testing.T) {
 		size(2, 8192, 0)
 		size(3, 24576, 100)
 		c[0].Display, c[3].Name, c[3].Capability = new(true), "NVIDIA A100-PCIE", 8.0
+		c[1].Processes = []gpu.Process{{PID: 2, Type: gpu.Graphics, Name: "Xorg", MemoryMiB: new(int64(4096))}}
+		c[1].Display = new(false)
 		c[4].Processes = []gpu.Process{{PID: 1, Type: gpu.Compute}}
 	})
 	for flags, want := range map[string]string{
@@ -284,7 +286,8 @@ func TestQwrapSharesOnlyWhenAsked(t *testing.T) {
 	contains(t, w.hold("--share").output(), "shares GPU 1", "holds 1.")
 	contains(t, w.hold("--share").output(), "holds 2.")
 	w.release(holder)
-	w.expect("qwrap --busy fail true", 75, "held by job 7.1", "shared with qwrap")
+	w.expect("qwrap --busy fail true", 75, "held by job 7.1", "(sleep 600)")
+	equal(t, "the state of a GPU that only a guest holds", w.status().GPUs[1].State, gpu.Leased)
 	w.cards(3, func(c []gpu.Device) { c[1].Processes = []gpu.Process{{PID: 1}, {PID: 2}} })
 	w.prints("qwrap -q --share --pick processes"+showGPUs, "2")
 }
@@ -388,7 +391,7 @@ func TestQwrapChecksGPUs(t *testing.T) {
 	equal(t, "tests", w.Read("out/tested"), "0\n1\n1\n")
 	w.expect("qwrap --check sh -c 'echo 1 >verdict1'", 0, "results may be wrong. GPU 1")
 	w.expect("echo 25 >verdict2; qwrap --check-with "+test+showGPUs, 0, "could not be tested before", "2\n")
-	w.expect("echo 1 >verdict2; qwrap --check --gpu 2 true", 75, "failed the health check")
+	w.expect("echo 2 >verdict2; qwrap --check --gpu 2 true", 75, "failed the health check")
 	equal(t, "a GPU is in service", slices.ContainsFunc(w.status().GPUs, func(g status.GPU) bool { return g.State != gpu.Unavailable }), false)
 }
 
@@ -423,7 +426,7 @@ func TestSharedWorkstationExample(t *testing.T) {
 	w.Check(err)
 	old := func(usedMiB int64) {
 		w.cards(3, func(c []gpu.Device) {
-			c[0].Processes = []gpu.Process{{PID: 1, Type: gpu.Graphics, Name: "Xorg"}}
+			c[0].Display, c[0].Processes = new(true), []gpu.Process{{PID: 1, Type: gpu.Graphics, Name: "Xorg"}}
 			c[2].UUID, c[2].Processes, c[2].MemoryUsedMiB = "", nil, &usedMiB
 		})
 	}

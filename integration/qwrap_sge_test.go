@@ -167,7 +167,7 @@ func TestQwrapUnderASitesRestrictions(t *testing.T) {
 	task, plain := l.submit("", "-t", "1-1", l.Work()), l.submit("--delay 1", l.Work())
 	l.logs(l.alice, task, "FORBID_RESCHEDULE")
 	l.logs(l.alice, plain, "is resubmitted")
-	contains(t, l.alice.Log(plain), "cannot be put off", "try 1 of")
+	contains(t, l.alice.Log(plain), "cannot be delayed", "try 1 of")
 	l.Signal("go")
 	l.AssertClean()
 	equal(t, "finished", len(l.Finished()), 3)

@@ -178,7 +178,7 @@ func (h Hook) withdraw(ctx context.Context, l ledger.Lease) error {
 func (h Hook) announce(l ledger.Lease) {
 	var names []string
 	for _, held := range l.GPUs {
-		names = append(names, fmt.Sprintf("GPU %s (%s, %s)", held.Label, held.Name, held.ID))
+		names = append(names, fmt.Sprintf("GPU %s (%s)", held.Label, strings.TrimPrefix(held.Name+", "+held.ID, ", ")))
 	}
 	if h.Config.Job.Announce {
 		h.tell(fmt.Sprintf("job %s on %s has %s", l.Job, h.Store.Host, strings.Join(names, ", ")))
