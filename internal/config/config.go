@@ -52,6 +52,7 @@ type Job struct {
 	ExclusiveMode  bool `toml:"exclusive_mode"`
 	KillLeftovers  bool `toml:"kill_leftovers"`
 	NameConvention bool `toml:"name_convention"`
+	NameAfterGPUs  bool `toml:"name_after_gpus"`
 }
 
 // Health configures the site's health check, and which Xids withhold a GPU for how long.

@@ -134,3 +134,28 @@ func TestAModeThatCannotBeSetLeaksNoGPU(t *testing.T) {
 		t.Errorf("got %+v, %v", ledger, err)
 	}
 }
+
+func TestANameTellsOfNoOtherCard(t *testing.T) {
+	h := openHost(t.TempDir())
+	h.simulate(t, nil)
+	l, err := h.Acquire(t.Context(), h.job(1, 1))
+	must(t, err)
+	for _, c := range []struct {
+		name     string
+		cpu, all bool
+		want     string
+	}{
+		{name: "train"}, {name: "g0_train"}, {name: "g16_water"}, {name: "g1_train", want: "G0-train"}, {name: "G0+1-train", want: "G0-train"},
+		{name: "G0-train", cpu: true, want: "train"}, {name: "train", cpu: true, all: true},
+		{name: "train", all: true, want: "G0-train"}, {name: "g0_train", all: true},
+	} {
+		job := l
+		job.Name, h.Config.Job.NameAfterGPUs = c.name, c.all
+		if c.cpu {
+			job.GPUs = nil
+		}
+		if got := h.NewName(job); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
