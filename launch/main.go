@@ -26,7 +26,10 @@ func main() {
 }
 
 // entry is in assembly. It calls start with the stack that the kernel has prepared.
-func entry() //nolint:unused // the linker's entry point
+func entry()
+
+// Only the linker and the assembly name these two, and a linter reads neither.
+var _, _ = entry, start
 
 // initialStack is the argument count, the arguments, nil, the variables, and nil.
 type initialStack struct {
@@ -34,7 +37,7 @@ type initialStack struct {
 	words [1 << 28]*byte
 }
 
-func start(stack *initialStack) { //nolint:unused // entry calls it
+func start(stack *initialStack) {
 	signals := blockSignals()
 	for i := stack.count + 1; stack.words[i] != nil; i++ {
 		clear(cString(stack.words[i]))
