@@ -127,7 +127,7 @@ func (s site) simulate(host string, busy ...int) {
 			MemoryTotalMiB: new(int64(15360)), MemoryUsedMiB: new(int64(0)), Capability: 7.5, Processes: []gpu.Process{},
 		})
 	}
-	cards[3].Name, cards[3].MemoryTotalMiB, cards[3].Capability = "NVIDIA A100-SXM4-40GB", new(int64(40960)), 8
+	cards[3].Name, cards[3].MemoryTotalMiB, cards[3].Capability = "NVIDIA A100-SXM4-40GB", new(int64(40536)), 8
 	for _, i := range busy {
 		cards[i].Processes = []gpu.Process{{PID: 4000000, Type: "compute"}}
 	}

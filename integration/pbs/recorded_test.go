@@ -34,6 +34,7 @@ type event struct {
 	Stderr  string             `json:"stderr_file"`
 	PID     int                `json:"pid"`
 	Job     map[string]*string `json:"job"`
+	Env     map[string]string  `json:"env"`   // the job's variables, at launch
 	Files   []string           `json:"files"` // in mom_priv/jobs
 }
 
@@ -182,6 +183,7 @@ func TestHookServesAJob(t *testing.T) {
 
 	o = r.outcome(periodic, "")
 	equal(t, "the count, held GPUs included", o.Vnodes["node1"]["gpu"], "4")
+	equal(t, "the largest free card's size, as it is sold", o.Vnodes["node1"]["gpu_mem"], "40960mb")
 	contains(t, o.Vnodes["node1"]["gpu_state"], "0~leased~T4~1.master")
 
 	write(t, r.path("home/spool/1.master.ER"), "the job's own\n")
@@ -202,6 +204,27 @@ func TestHookGivesEachKindOfJobItsShare(t *testing.T) {
 			o, _ := r.send(r.event(launch, c.id, c.node))
 			visible, set := o.Env["CUDA_VISIBLE_DEVICES"]
 			equal(t, "the job's GPUs", fmt.Sprint(set, visible), fmt.Sprint(true, c.want))
+		})
+	}
+}
+
+func TestHookReplacesTheSubmittersContainerVariables(t *testing.T) {
+	for _, c := range []struct{ id, runtime, apptainer string }{
+		{"1.master", "GPU-HOST-0,GPU-HOST-1", "removed"}, {"3[1].master", "GPU-HOST-3", "3"}, {"2.master", "void", ""},
+	} {
+		t.Run(c.id, func(t *testing.T) {
+			r := withHook(t)
+			r.outcome(begin, c.id)
+			e := r.event(launch, c.id, "node1")
+			e.Env = map[string]string{"NVIDIA_VISIBLE_DEVICES": "all", "APPTAINERENV_CUDA_VISIBLE_DEVICES": "7", "MINE": "kept"}
+			o, _ := r.send(e)
+			apptainer, set := o.Env["APPTAINERENV_CUDA_VISIBLE_DEVICES"]
+			if !set {
+				apptainer = "removed"
+			}
+			equal(t, "Apptainer's GPUs", apptainer, c.apptainer)
+			equal(t, "the container runtime's GPUs", o.Env["NVIDIA_VISIBLE_DEVICES"], strings.ReplaceAll(c.runtime, "HOST", r.host))
+			equal(t, "the job's own variable", o.Env["MINE"], "kept")
 		})
 	}
 }

@@ -63,7 +63,7 @@ class Event:
         self.type: int = recorded["type"]
         self.pid: int = recorded.get("pid", 0)
         self.job = Job()
-        self.env: Dict[str, str] = {}
+        self.env: Dict[str, Optional[str]] = recorded.get("env") or {}
         self.vnode_list = {name: Vnode(name) for name in recorded["vnode_list"]}
         self.rejection = ""
 
@@ -96,8 +96,10 @@ def main() -> None:
     outcome = {
         "Rejection": current.rejection,
         "Calls": calls,
-        # PBS cuts a value at its first comma without a backslash.
-        "Env": {k: v.replace("\\,", "\0").split(",")[0].replace("\0", ",") for k, v in current.env.items()},
+        # PBS cuts a value at its first comma without a backslash, and removes a variable that is None.
+        "Env": {
+            k: v.replace("\\,", "\0").split(",")[0].replace("\0", ",") for k, v in current.env.items() if v is not None
+        },
         "Vnodes": {
             name: {k: str(value) for k, value in v.resources_available.items()}
             for name, v in current.vnode_list.items()
