@@ -7,7 +7,7 @@
 #
 # PBS and its PostgreSQL listen on every address, so the cluster has network, mount, UTS, IPC
 # and PID namespaces of its own, with a private /etc that knows alice and bob. Each node
-# has its own /var/spool/pbs, /run, /var/tmp, cron table and login profile.
+# has its own /var/spool/pbs, /run, temporary directory, cron table and login profile.
 # It also ends when the standard input of "start" does, so that a killed test leaves nothing.
 # It takes root, and DIR must be readable by all.
 set -euo pipefail
@@ -46,7 +46,7 @@ private() {
 }
 
 conf() {
-	printf '%s\n' PBS_SERVER=master "PBS_EXEC=$PBS_EXEC" PBS_HOME=/var/spool/pbs PBS_CORE_LIMIT=0 \
+	printf '%s\n' PBS_SERVER=master "PBS_EXEC=$PBS_EXEC" PBS_HOME=/var/spool/pbs PBS_TMPDIR=/run/tmp PBS_CORE_LIMIT=0 \
 		"PBS_START_SERVER=$1" "PBS_START_SCHED=$1" "PBS_START_COMM=$1" "PBS_START_MOM=$((1 - $1))"
 }
 
@@ -61,12 +61,13 @@ init() {
 	mount -t tmpfs tmpfs overlay
 	private /etc
 	private /var/spool
+	private /var/tmp # PBS keeps a file there. A tmpfs would hide a checkout or a PBS_EXEC below it
 	private "$PBS_EXEC"
 	chmod 4755 "$PBS_EXEC/sbin/pbs_iff"
 	mkdir -p /var/spool/pbs
 	mount -t tmpfs -o mode=755 tmpfs /var/spool/pbs
 	mount -t tmpfs -o mode=755 tmpfs /run
-	mount -t tmpfs tmpfs /var/tmp
+	mkdir -m 1777 /run/tmp
 	mount -t tmpfs tmpfs /dev/shm
 	install -d -o postgres /run/postgresql
 
@@ -116,7 +117,7 @@ node() {
 	mount --bind "$DIR/$1/pbs.conf" /etc/pbs.conf
 	mount --bind "$DIR/$1/spool" /var/spool/pbs
 	mount -t tmpfs -o mode=755 tmpfs /run
-	mount -t tmpfs tmpfs /var/tmp
+	mkdir -m 1777 /run/tmp
 	mkdir -p "$DIR/$1/cron.d" /etc/cron.d
 	cp -a /etc/profile.d "$DIR/$1"
 	mount --bind "$DIR/$1/cron.d" /etc/cron.d
