@@ -30,6 +30,19 @@ func TestRealHook(t *testing.T) {
 	c.test("program", func(t *testing.T, c cluster) {
 		contains(t, c.output(c.alice("qsub -f -l gpu=2 -v 'A=\"x,y z\"' -- /usr/bin/env")), "CUDA_VISIBLE_DEVICES=0,1\n", "A=x,y z\n")
 	})
+	c.test("container variables", func(t *testing.T, c cluster) {
+		const stale = "-v NVIDIA_VISIBLE_DEVICES=all,APPTAINERENV_CUDA_VISIBLE_DEVICES=7"
+		const show = "echo runtime=[$NVIDIA_VISIBLE_DEVICES] apptainer=[${APPTAINERENV_CUDA_VISIBLE_DEVICES-removed}]"
+		contains(t, c.script(stale, show), "runtime=[void] apptainer=[]")
+		contains(t, c.script(stale+" -l gpu=1,host=node1", show), "runtime=[GPU-node1-0] apptainer=[0]")
+		contains(t, c.script(stale+" -l gpu=2,host=node2", show), "runtime=[GPU-node2-0,GPU-node2-1] apptainer=[removed]")
+	})
+	c.test("a job's variables and root", func(t *testing.T, c cluster) {
+		c.spyOnRoot("epilogue")
+		c.submitWithHarmfulVariables("-l select=1:gpu=1:host=node1+1:gpu=1:host=node2", "pbsdsh -- /bin/true; pbs_attach -j $PBS_JOBID /bin/true")
+		c.rootGotNoneOfThem("node1 prolog begin", "node1 prolog launch", "node1 prolog attach", "node1 prolog epilogue", "node1 check", "node1 epilogue",
+			"node2 prolog begin", "node2 prolog launch", "node2 prolog epilogue", "node2 check")
+	})
 	c.test("two hosts", func(t *testing.T, c cluster) {
 		c.simulate("node2", 0)
 		contains(t, c.script("-l select=2:gpu=1:host=node1+1:gpu=2:host=node2", "pbsdsh -- /bin/sh -c 'echo $(hostname) $GPULEASE_GPUS'"),
@@ -103,6 +116,11 @@ func TestRealClassic(t *testing.T) {
 	c.test("program", func(t *testing.T, c cluster) {
 		contains(t, c.output(c.alice("qsub -f -l gpu=2 -- "+c.path("tree/bin/qwrap")+" -n 2 /usr/bin/env")), "CUDA_VISIBLE_DEVICES=0,1\n")
 	})
+	c.test("a job's variables and root", func(t *testing.T, c cluster) {
+		c.spyOnRoot("prologue.site", "epilogue.site")
+		c.submitWithHarmfulVariables("-l gpu=1,host=node1", "true")
+		c.rootGotNoneOfThem("node1 prolog", "node1 epilog", "node1 check", "node1 prologue.site", "node1 epilogue.site")
+	})
 	c.test("csh", func(t *testing.T, c cluster) {
 		if _, err := c.try("node1", "root", "test -x /bin/tcsh"); err != nil {
 			t.Skip("tcsh is not installed")
@@ -132,7 +150,7 @@ func commonTests(c cluster) {
 		contains(t, c.started(c.submit("-l select=1:gpu=2"), 1), "cuda=[0,1]")
 		contains(t, c.started(c.alice("CUDA_VISIBLE_DEVICES=0 qsub -f -V $JOB"), 1), "cuda=[]")
 		contains(t, c.started(c.submit("-l select=1:gpu=-1"), 1), "cuda=[]")
-		for _, wish := range []string{"gpu_mem=20G", "gpu_type=A100*", "gpu_cc=8.0"} {
+		for _, wish := range []string{"gpu_mem=20G", "gpu_mem=40gb", "gpu_type=A100*", "gpu_cc=8.0"} {
 			contains(t, c.started(c.submit("-l gpu=1,"+wish), 1), "cuda=[3]")
 		}
 	})
@@ -141,7 +159,7 @@ func commonTests(c cluster) {
 			while sleep 1 && qselect -s R | grep -q .; do echo 'echo gpus=$CUDA_VISIBLE_DEVICES; exit'; done)`), "gpus=0,1")
 	})
 	c.test("wishes fill a host", func(t *testing.T, c cluster) {
-		id := c.submit("-J 1-3 -v HOLD=100 -l gpu=1,gpu_mem=15gb,gpu_cc=7.5,host=node1")
+		id := c.submit("-J 1-3 -v HOLD=100 -l gpu=1,gpu_mem=16gb,gpu_cc=7.5,host=node1")
 		for i := 1; i <= 3; i++ {
 			c.started(subjob(id, i), 1)
 		}
