@@ -56,12 +56,13 @@ func TestPackageRunsAGPUJob(t *testing.T) {
 	contains(t, log, "nvmlprobe binds lazily", ".rpm")
 	must("sh", "-c", `cd "$0" && sha256sum -c SHA256SUMS`, dist)
 	contains(t, must("tar", "-tf", filepath.Join(dist, "gpulease-1.2.3~rc1-linux-"+runtime.GOARCH+".tar.gz")),
-		"/bin/qwrap\n", "/libexec/gpulease/nvmlprobe\n", "/share/man/man1/gpulease.1.gz\n")
+		"/bin/qwrap\n", "/libexec/gpulease/launch\n", "/libexec/gpulease/nvmlprobe\n", "/share/gpulease/apptainer.env\n", "/share/man/man1/gpulease.1.gz\n")
 
 	deb := filepath.Join(dist, "gpulease_1.2.3~rc1-1_"+runtime.GOARCH+".deb")
 	listing := must("dpkg-deb", "--contents", deb)
 	contains(t, listing, "/man1/qwrap.1.gz\n", "/bash-completion/completions/gpulease\n", "/zsh/vendor-completions/_qwrap\n",
-		"/fish/vendor_completions.d/gpulease.fish\n", "/doc/gpulease/THIRD-PARTY-LICENSES\n", "/share/gpulease/profile.sh\n")
+		"/fish/vendor_completions.d/gpulease.fish\n", "/doc/gpulease/THIRD-PARTY-LICENSES\n", "/share/gpulease/profile.sh\n",
+		"/share/gpulease/apptainer.env\n")
 	for line := range strings.Lines(listing) {
 		if f := strings.Fields(line); f[1] != "root/root" || f[0] != "drwxr-xr-x" && f[0] != "-rwxr-xr-x" && f[0] != "-rw-r--r--" {
 			t.Errorf("wrong owner or mode: %s", line)
@@ -94,4 +95,16 @@ func TestInstallFromAFreshCloneRunsAGPUJob(t *testing.T) {
 	contains(t, must("cat", filepath.Join(tree, "share/man/man1/gpulease.1")), `.SS "gpulease setup sge"`, "EXIT STATUS")
 	contains(t, must("cat", filepath.Join(tree, "share/man/man1/qwrap.1")), `\-\-busy`)
 	runsAGPUJob(t, tree)
+}
+
+func TestCheckRefusesALauncherThatIsNotStatic(t *testing.T) {
+	t.Parallel()
+	must, in := builder(t, "readelf"), cluster.Install(t, 0, "")
+	check := filepath.Join(cluster.Checkout(), "packaging/check")
+	must(check, in.Prefix)
+	for _, launcher := range []string{"#!/bin/sh\n", must("cat", "/bin/sh")} {
+		in.Write("prefix/libexec/gpulease/launch", launcher)
+		refusal, _ := cluster.Exec(check, in.Prefix)
+		contains(t, refusal, "launch is not static")
+	}
 }
