@@ -113,6 +113,7 @@ func TestDoctorAndTheClusterView(t *testing.T) {
 	c.AssertClean()
 
 	c.Check(os.Chmod(c.Libexec("prolog"), 0o777))
+	c.Check(os.Chmod(c.Share("profile.sh"), 0o666))
 	root.MustSh(`SGE_SINGLE_LINE=1 qconf -sq all.q | sed 's/^qname.*/qname other.q/; s/^prolog.*/prolog NONE/' >q; qconf -Aq q
 		qconf -mattr exechost complex_values gpu=8 node1; qconf -ds node2; qconf -mattr queue epilog NONE all.q@node1
 		qconf -mattr queue prolog 'sgeadmin@` + c.Libexec("launch") + ` prolog' all.q@node2
@@ -121,6 +122,7 @@ func TestDoctorAndTheClusterView(t *testing.T) {
 	equal(t, "doctor fails", err != nil, true)
 	contains(t, out, "chmod go-w "+c.Libexec("prolog"), "other.q has no hooks", "capacity is 8, but it has 2 GPUs", "qconf -as node2",
 		"epilog of all.q@node1 is not gpulease's", "prolog of all.q@node2 does not start with", "node2: it does not run the load sensor")
+	contains(t, out, "chmod go-w "+c.Share("profile.sh"))
 }
 
 // The manual's steps are run as they stand there, so that they stay true.

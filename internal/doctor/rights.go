@@ -15,6 +15,8 @@ import (
 // Where root runs nothing, as with qwrap in a home directory, the tree may be the user's own.
 func checkOwnership(f *Findings, n *node.Node, inCluster, dataDirAnswers bool) {
 	paths, _ := filepath.Glob(n.Tree.Libexec("*"))
+	snippets, _ := filepath.Glob(n.Tree.Share("*")) // root's login shell runs the profile snippet
+	paths = append(paths, snippets...)
 	paths = append(paths, n.Tree.Bin("gpulease"), n.Tree.Config(), n.Store.StateDir,
 		string(n.Config.Health.Check), string(n.Config.Probe.NvidiaSMI), string(n.Config.Probe.NVML))
 	if dataDirAnswers {
