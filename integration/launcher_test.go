@@ -52,16 +52,16 @@ func TestEarlierHookLinesWorkUntilSetupReplacesThem(t *testing.T) {
 	t.Parallel()
 	cluster.NeedRoot(t)
 	c := cluster.StartCell(t, cluster.Options{GPUs: 2})
-	site := c.Write("site-hook", "#!/bin/sh\necho \"site [$MINE] [$NODE_OPTIONS$OPENSSL_CONF$LD_AUDIT$PERL5OPT] $(id -un) for $USER\"\n")
+	site := c.Write("site-hook", "#!/bin/sh\necho \"site [$MINE] [$NODE_OPTIONS$OPENSSL_CONF$LD_AUDIT$PERL5OPT] $(id -un) for $USER in ${TMPDIR##*/}\"\n")
 	for _, hook := range []string{"prolog", "epilog"} {
 		c.Root().Must("qconf", "-mattr", "queue", hook, fmt.Sprintf("root@/usr/bin/env -i %s %s --then root@%s", c.Libexec("launch"), hook, site), "all.q")
 	}
 	c.Write("users-bin/id", "#!/bin/sh\necho the submitter\n")
 	runs := func() {
-		job := c.Alice().Qsub("-l", "gpu=1", "-v", "MINE=a,NODE_OPTIONS=b,OPENSSL_CONF=c,LD_AUDIT=d,PERL5OPT=e,PATH="+c.Path("users-bin")+":/usr/bin:/bin", c.Work())
+		job := c.Alice().Qsub("-l", "gpu=1", "-v", "MINE=a,NODE_OPTIONS=b,OPENSSL_CONF=c,LD_AUDIT=d,PERL5OPT=e,TMPDIR=/etc,PATH="+c.Path("users-bin")+":/usr/bin:/bin", c.Work())
 		equal(t, "the job's GPU", c.Started(job).Visible, "0")
 		c.AssertClean()
-		equal(t, "runs of the site's hooks with clean variables", strings.Count(c.Alice().Log(job), "site [a] [] root for alice"), 2)
+		equal(t, "runs of the site's hooks with clean variables", strings.Count(c.Alice().Log(job), "site [a] [] root for alice in "+job+".1.all.q"), 2)
 	}
 	runs()
 	out, err := c.Root().Run("gpulease", "doctor")

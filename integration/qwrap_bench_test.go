@@ -63,73 +63,66 @@ func BenchmarkQwrapOverhead(b *testing.B) {
 	}
 }
 
-// BenchmarkQwrapHandover is the time from killing a holder to the first output of the
-// command that waited, beyond one probe, with 20 more in line. The goal is 50 ms.
-func BenchmarkQwrapHandover(b *testing.B) {
-	w := newWorkstation(b, 1, "")
-	for b.Loop() {
-		holder := w.hold("").Cmd
-		var line []*exec.Cmd
-		var outputs []*bufio.Reader
-		join := func() {
-			cmd := w.bare(w.Bin("qwrap"), "/bin/sh", "-c", "echo; exec /bin/sleep 600")
-			out, err := cmd.StdoutPipe()
-			w.Check(err)
-			cmd.Stderr = cmd.Stdout
-			w.Check(cmd.Start())
-			b.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
-			line, outputs = append(line, cmd), append(outputs, bufio.NewReader(out))
-			_, err = outputs[len(outputs)-1].ReadString('\n') // its place
-			w.Check(err)
-		}
-		for range 20 {
-			join()
-		}
-		handover := medianMs(21, func() time.Duration {
-			join()
-			time.Sleep(300 * time.Millisecond)
-			began := time.Now()
-			w.Check(holder.Process.Kill())
-			for said := ""; said != "\n"; {
-				var err error
-				said, err = outputs[0].ReadString('\n')
-				w.Check(err)
-			}
-			holder, line, outputs = line[0], line[1:], outputs[1:]
-			return time.Since(began)
-		}) - w.probeMs()
-		b.ReportMetric(handover, "handover-ms")
-		b.ReportMetric(handover/50, "of-goal")
-		for _, cmd := range append(line, holder) {
-			w.Check(cmd.Process.Kill())
+// cpuTime is what the processes have used so far.
+func cpuTime(line []*exec.Cmd) (total time.Duration) {
+	for _, waiter := range line {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", waiter.Process.Pid))
+		for _, thread := range threads {
+			data, _ := os.ReadFile(thread)
+			running, _, _ := strings.Cut(string(data), " ")
+			ns, _ := strconv.ParseInt(running, 10, 64)
+			total += time.Duration(ns)
 		}
 	}
+	return total
 }
 
-// BenchmarkQwrapWaiting is the share of one processor that each of 10 waiters uses.
-func BenchmarkQwrapWaiting(b *testing.B) {
-	w := newWorkstation(b, 4, "")
-	w.hold("-n 4")
-	var waiters []*started
-	for i := range 10 {
-		waiters = append(waiters, w.queue("", i+1))
-	}
-	used := func() (total time.Duration) {
-		for _, waiter := range waiters {
-			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", waiter.Process.Pid))
-			for _, thread := range threads {
-				data, _ := os.ReadFile(thread)
-				running, _, _ := strings.Cut(string(data), " ")
-				ns, _ := strconv.ParseInt(running, 10, 64)
-				total += time.Duration(ns)
+// BenchmarkQwrapLine measures a line of waiters for one GPU: the share of a core that they use while nothing
+// happens, and the time from killing the holder to the first output of the next command, beyond one probe.
+func BenchmarkQwrapLine(b *testing.B) {
+	for _, length := range []int{10, 100, 1000} {
+		b.Run(fmt.Sprint(length), func(b *testing.B) {
+			w := newWorkstation(b, 1, "")
+			holder := w.hold("").Cmd
+			var line []*exec.Cmd
+			var outputs []*bufio.Reader
+			join := func() {
+				cmd := w.bare(w.Bin("qwrap"), "/bin/sh", "-c", "echo; exec /bin/sleep 600")
+				out, err := cmd.StdoutPipe()
+				w.Check(err)
+				cmd.Stderr = cmd.Stdout
+				w.Check(cmd.Start())
+				b.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() }) // the last first
+				line, outputs = append(line, cmd), append(outputs, bufio.NewReader(out))
+				_, err = outputs[len(outputs)-1].ReadString('\n') // its place
+				w.Check(err)
 			}
-		}
-		return total
-	}
-	time.Sleep(3 * time.Second) // until they look at their slowest
-	for b.Loop() {
-		before, began := used(), time.Now()
-		time.Sleep(10 * time.Second)
-		b.ReportMetric(100*float64(used()-before)/float64(time.Since(began))/float64(len(waiters)), "%cpu/waiter")
+			for range length {
+				join()
+			}
+			time.Sleep(5 * time.Second)
+			for b.Loop() {
+				idleTime := max(20*time.Second, time.Duration(length)*125*time.Millisecond) // several of the last waiter's pauses
+				before := cpuTime(line)
+				time.Sleep(idleTime)
+				idle := 100 * float64(cpuTime(line)-before) / float64(idleTime)
+				b.ReportMetric(idle, "%cpu-in-all")
+				b.ReportMetric(idle/float64(length), "%cpu/waiter")
+
+				b.ReportMetric(medianMs(21, func() time.Duration {
+					join()
+					time.Sleep(300 * time.Millisecond)
+					began := time.Now()
+					w.Check(holder.Process.Kill())
+					for said := ""; said != "\n"; {
+						var err error
+						said, err = outputs[0].ReadString('\n')
+						w.Check(err)
+					}
+					holder, line, outputs = line[0], line[1:], outputs[1:]
+					return time.Since(began)
+				})-w.probeMs(), "handover-ms")
+			}
+		})
 	}
 }

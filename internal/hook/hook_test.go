@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -157,5 +158,83 @@ func TestANameTellsOfNoOtherCard(t *testing.T) {
 		if got := h.NewName(job); got != c.want {
 			t.Errorf("%+v: got %q", c, got)
 		}
+	}
+}
+
+// hang keeps this host's turn in data_dir, as a writer does whose file server has stopped.
+func (h host) hang(t *testing.T) (end func()) {
+	hanging, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		_ = h.Store.WithDataDir(t.Context(), func() error { close(hanging); <-done; return nil })
+	}()
+	<-hanging
+	return func() { close(done) }
+}
+
+func TestAHungDataDirHoldsUpNoJobAndLosesNoRecord(t *testing.T) {
+	t.Parallel()
+	h := openHost(t.TempDir())
+	h.simulate(t, nil)
+	view, err := h.Look(t.Context(), 0)
+	must(t, err)
+	_, err = h.Acquire(t.Context(), h.job(1, 3))
+	must(t, errors.Join(err, h.Drain(t.Context(), view, view[3:], "fan")))
+
+	recovered := h.hang(t)
+	must(t, os.Rename(h.Store.DataDir, h.Store.DataDir+".away"))
+	must(t, h.Release(t.Context(), "job1", "1"))
+	if _, err := h.Acquire(t.Context(), h.job(2, 4)); !strings.Contains(fmt.Sprint(err), "drained: fan") {
+		t.Errorf("a request for the drained GPU too gave %v", err)
+	}
+	_, err = h.Acquire(t.Context(), h.job(3, 3))
+	must(t, errors.Join(err, os.Rename(h.Store.DataDir+".away", h.Store.DataDir)))
+	recovered()
+	h.recordUsage(t.Context())
+	records, _ := os.ReadFile(filepath.Join(h.Store.DataDir, "usage-"+h.Store.Host+".jsonl"))
+	if stored, _ := h.Store.Read(); strings.Count(string(records), `"job":"job1"`) != 1 || len(stored.Leases) != 1 {
+		t.Errorf("the records are %s, and the ledger is %+v", records, stored)
+	}
+}
+
+func TestAHungDriverCallHoldsUpNoOtherJob(t *testing.T) {
+	t.Parallel()
+	h := openHost(t.TempDir())
+	h.Config.Job.ExclusiveMode, h.Prober.Config.Source, h.Prober.Helper = true, config.NVML, filepath.Join(h.dir, "helper")
+	h.Prober.Config.Sysfs = config.Path(h.dir)
+	const helper = `#!/bin/sh
+cd "${0%/*}"
+case $* in
+*'--compute-mode default') : >resetting; until [ -e proceed ]; do sleep 0.01; done ;;
+*--compute-mode*) : >exclusive ;;
+*) if [ -e exclusive ]; then sed 's/"uuid":"GPU-0"/&,"compute_mode":"exclusive_process"/' gpus.json; else cat gpus.json; fi ;;
+esac
+`
+	h.simulate(t, nil)
+	must(t, os.WriteFile(h.Prober.Helper, []byte(helper), 0o755))
+	_, err := h.Acquire(t.Context(), h.job(1, 1))
+	must(t, err)
+	released := make(chan error, 1)
+	go func() { released <- h.Release(t.Context(), "job1", "1") }()
+	for _, err := os.Stat(filepath.Join(h.dir, "resetting")); err != nil && len(released) == 0; _, err = os.Stat(filepath.Join(h.dir, "resetting")) {
+		time.Sleep(time.Millisecond)
+	}
+	_, cpuErr := h.Acquire(t.Context(), h.job(2, 0))
+	other, gpuErr := h.Acquire(t.Context(), h.job(3, 3))
+	if len(released) > 0 || other.Held(id(0)) != nil {
+		t.Errorf("the other jobs did not start beside the reset: %v", other.Assignment.IDs)
+	}
+	must(t, errors.Join(cpuErr, gpuErr, os.WriteFile(filepath.Join(h.dir, "proceed"), nil, 0o644), <-released))
+	_, err = h.Acquire(t.Context(), h.job(4, 1))
+	must(t, err)
+}
+
+func TestAJobThatNeverRanHasNoUsageRecord(t *testing.T) {
+	h := openHost(t.TempDir())
+	h.simulate(t, nil)
+	_, err := h.Reserve(t.Context(), h.job(1, 1))
+	must(t, errors.Join(err, h.Release(t.Context(), "job1", "1")))
+	records, _ := filepath.Glob(filepath.Join(h.Store.DataDir, "usage-*"))
+	if stored, _ := h.Store.Read(); len(records)+len(stored.Leases) > 0 {
+		t.Errorf("got %v and %+v", records, stored)
 	}
 }

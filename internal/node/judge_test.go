@@ -1,11 +1,13 @@
 package node
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
@@ -76,6 +78,64 @@ func TestIndicesFollowTheBusAndGiveWayToUUIDs(t *testing.T) {
 	} {
 		if test[0] != test[1] {
 			t.Errorf("got %q, want %q", test[0], test[1])
+		}
+	}
+}
+
+func TestHolders(t *testing.T) {
+	slices := []gpu.Device{{UUID: "MIG-a"}, {UUID: "MIG-b"}}
+	busy := []gpu.Process{{PID: 7, Type: gpu.Compute}}
+	cards := []gpu.Device{{UUID: "GPU-0", BusID: "0"}, {UUID: "GPU-1", BusID: "1", MIG: true, Slices: slices}, {UUID: "GPU-2", BusID: "2", Processes: busy}}
+	leased := func(state ledger.State, held ledger.Held) *ledger.Ledger {
+		return &ledger.Ledger{Leases: []ledger.Lease{{Owner: ledger.Owner{Job: "7.1"}, State: state, GPUs: []ledger.Held{held}}}}
+	}
+	gates := func(names ...string) claim.List {
+		list := claim.List{}
+		for _, name := range names {
+			list[name] = "1"
+		}
+		return list
+	}
+	whole := ledger.Held{ID: "GPU-0"}
+	for name, c := range map[string]struct {
+		Facts
+		want   string // for each unit, its state's first letter and its number of holders
+		booked int
+	}{
+		"nothing":                    {want: "f0 f0 f0 b1"},
+		"a reserved lease":           {Facts{Ledger: leased(ledger.Reserved, whole)}, "l1 f0 f0 b1", 1},
+		"a suspended job":            {Facts{Ledger: leased(ledger.Suspended, whole)}, "l1 f0 f0 b1", 1},
+		"an ended job":               {Facts{Ledger: leased(ledger.Ended, whole)}, "l1 f0 f0 b1", 0},
+		"a released lease":           {Facts{Ledger: leased(ledger.Released, whole)}, "f0 f0 f0 b1", 0},
+		"a job and its qwrap":        {Facts{Ledger: leased(ledger.Running, whole), Gates: gates("GPU-0+1")}, "l2 f0 f0 b1", 1},
+		"a slice":                    {Facts{Ledger: leased(ledger.Running, ledger.Held{ID: "MIG-a", Card: "GPU-1"})}, "f0 l1 f0 b1", 1},
+		"a card that is split since": {Facts{Ledger: leased(ledger.Running, ledger.Held{ID: "GPU-1"})}, "f0 l1 l1 b1", 0},
+		"a slice that is gone":       {Facts{Ledger: leased(ledger.Running, ledger.Held{ID: "MIG-x", Card: "GPU-0"})}, "l1 f0 f0 b1", 0},
+		"the same, of an old lease":  {Facts{Ledger: leased(ledger.Running, ledger.Held{ID: "MIG-x", Label: "1:0"})}, "f0 l1 l1 b1", 0},
+		"the same, of an old claim":  {Facts{Gates: gates("MIG-x")}, "l1 l1 l1 l1", 0},
+		"only a guest is left":       {Facts{Gates: gates("GPU-0+2")}, "l1 f0 f0 b1", 0},
+		"a hook's gates":             {Facts{Gates: gates("GPU-0", "grant/GPU-0")}, "l1 f0 f0 b1", 0},
+		"a job's name":               {Facts{Names: []NamedJob{{Name: "G0-a"}, {Name: "g1+3_a"}, {Name: "g01_a"}}}, "b1 f0 f0 b1", 0},
+		"a holder that has gone":     {Facts{Explained: map[string]bool{"GPU-2": true}}, "f0 f0 f0 f0", 0},
+		"inside an allocation":       {Facts{InAllocation: true, Ledger: leased(ledger.Running, whole), Gates: gates("MIG-b")}, "f0 f0 l1 f0", 0},
+	} {
+		c.Cards, c.Ledger = cards, cmp.Or(c.Ledger, &ledger.Ledger{})
+		view := Judge(c.Facts, config.Default())
+		var got []string
+		for _, u := range view {
+			got = append(got, fmt.Sprintf("%.1s%d", u.State, len(u.Holders)))
+		}
+		if strings.Join(got, " ") != c.want || view.Count().Booked != c.booked {
+			t.Errorf("%s: got %v, with %d booked", name, got, view.Count().Booked)
+		}
+	}
+}
+
+func TestACardThatAConfinedJobCannotSeeIsNoFault(t *testing.T) {
+	stored := &ledger.Ledger{Seen: []ledger.Card{{UUID: "GPU-a"}}}
+	for _, confined := range []bool{false, true} {
+		if u := Judge(Facts{Ledger: stored, Confined: confined}, config.Default())[0]; u.State != gpu.Unavailable || (u.Fault == "") != confined {
+			t.Errorf("confined %v: got %+v", confined, u)
 		}
 	}
 }

@@ -42,7 +42,7 @@ func (j *jobHook) runChained(ctx context.Context, ownerUID int) error {
 	if account.UID == ownerUID {
 		variables = append(execd, variables...)
 	} else {
-		variables = forAnotherUser(variables, execd)
+		variables = append(forAnotherUser(variables, execd), j.trustedVariables()...)
 	}
 	for name, link := range map[string]string{"STDOUT": "fd/1", "STDERR": "fd/2", "CWD": "cwd"} {
 		if target, err := os.Readlink("/proc/self/" + link); err == nil {

@@ -1,10 +1,17 @@
 package job
 
 import (
+	"bytes"
+	"cmp"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/run"
 )
@@ -44,4 +51,19 @@ func loadsCode(variable string) bool {
 		matches, _ := path.Match(pattern, name)
 		return matches
 	})
+}
+
+// trustedVariables are those that a site's hook commonly acts on, from sources that a submitter cannot forge.
+func (j *jobHook) trustedVariables() []string {
+	// Never empty, since a script may well remove $TMPDIR/*. A newline in an argument can add a second line.
+	tmpdir := "/nonexistent"
+	config, _ := files.Read(filepath.Join(j.spool.Dir, "config"), client.SpoolLimit)
+	if bytes.Count(config, []byte("\ntmpdir=")) == 1 {
+		tmpdir = cmp.Or(proc.Getenv(strings.Split(string(config), "\n"), "tmpdir"), tmpdir)
+	}
+	program, _ := os.Readlink("/proc/" + strconv.Itoa(j.shepherd.PID) + "/exe")
+	return []string{
+		"TMPDIR=" + tmpdir, "TMP=" + tmpdir, "SGE_BINARY_PATH=" + filepath.Dir(program),
+		"JOB_ID=" + strconv.FormatInt(j.spool.Job, 10), "SGE_JOB_SPOOL_DIR=" + j.spool.Dir,
+	}
 }
