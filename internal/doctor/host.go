@@ -14,6 +14,7 @@ import (
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/probe/nvidia"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
@@ -28,9 +29,9 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 	}
 
 	// A longer deadline tells a slow driver from one that hangs.
-	patient, started := n.Prober, time.Now()
-	patient.Config.Timeout.Duration *= 3
-	inventory, err := patient.Probe(ctx, probe.Full)
+	patient, started := n.Config, time.Now()
+	patient.Probe.Timeout.Duration *= 3
+	inventory, err := node.New(n.Tree, patient).Inventory(ctx, probe.Full)
 	took := time.Since(started)
 	for _, card := range inventory.Unused {
 		f.Warn("driver", fmt.Sprintf("the NVIDIA card at %s is on the PCI bus, but its driver is %s", card.BusID, cmp.Or(card.Driver, "missing")),
@@ -89,9 +90,9 @@ const slowProbe = 5 * time.Second
 func checkSpeed(f *Findings, took, timeout time.Duration) {
 	took = took.Round(100 * time.Millisecond)
 	if took > timeout {
-		f.Fault("driver", fmt.Sprintf("a probe takes %v, but is given %v, so no GPU is offered", took, timeout), probe.SlowDriverFix)
+		f.Fault("driver", fmt.Sprintf("a probe takes %v, but is given %v, so no GPU is offered", took, timeout), nvidia.SlowDriverFix)
 	} else if took > slowProbe {
-		f.Warn("driver", fmt.Sprintf("a probe takes %v, and each job waits that long at its start and end", took), probe.SlowDriverFix)
+		f.Warn("driver", fmt.Sprintf("a probe takes %v, and each job waits that long at its start and end", took), nvidia.SlowDriverFix)
 	}
 }
 

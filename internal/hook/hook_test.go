@@ -200,7 +200,7 @@ func TestAHungDriverCallHoldsUpNoOtherJob(t *testing.T) {
 	t.Parallel()
 	h := openHost(t.TempDir())
 	h.Config.Job.ExclusiveMode, h.Prober.Config.Source, h.Prober.Helper = true, config.NVML, filepath.Join(h.dir, "helper")
-	h.Prober.Config.Sysfs = config.Path(h.dir)
+	h.Prober.Config.Sysfs, h.Config.Probe.Source = config.Path(h.dir), config.NVML
 	const helper = `#!/bin/sh
 cd "${0%/*}"
 case $* in

@@ -18,6 +18,7 @@ import (
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/probe/nvidia"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
@@ -28,7 +29,7 @@ type Node struct {
 	Config config.Config
 	Store  ledger.Store
 	Gates  claim.Gates
-	Prober probe.Prober
+	Prober nvidia.Prober
 }
 
 // Open reads the configuration of the running binary's tree.
@@ -51,7 +52,7 @@ func New(tree install.Tree, cfg config.Config) *Node {
 		Config: cfg,
 		Store:  ledger.Store{StateDir: string(cfg.StateDir), DataDir: string(cfg.DataDir), Host: install.Host()},
 		Gates:  claim.ForHost(string(cfg.StateDir)),
-		Prober: probe.Prober{Config: cfg.Probe, Helper: tree.Libexec("nvmlprobe"), StateDir: string(cfg.StateDir)},
+		Prober: nvidia.Prober{Config: cfg.Probe, Helper: tree.Libexec("nvmlprobe"), StateDir: string(cfg.StateDir)},
 	}
 }
 
@@ -61,10 +62,18 @@ type Probe struct {
 	ledger.Period
 }
 
+// Inventory asks the configured source for the host's cards.
+func (n *Node) Inventory(ctx context.Context, depth probe.Depth) (gpu.Inventory, error) {
+	if n.Config.Probe.Source == config.Simulate {
+		return probe.Simulate(ctx, n.Config.Probe)
+	}
+	return n.Prober.Probe(ctx, depth)
+}
+
 // Probe probes the host. One without an NVIDIA card or driver has no cards.
 func (n *Node) Probe(ctx context.Context, depth probe.Depth) (Probe, error) {
 	began := proc.Uptime()
-	inventory, err := n.Prober.Probe(ctx, depth)
+	inventory, err := n.Inventory(ctx, depth)
 	if errors.Is(err, probe.ErrNoDriver) {
 		err = nil
 	}

@@ -14,15 +14,15 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
-// deviceLimit bounds the cards of a host, and the slices of a card.
-const deviceLimit = 1024
+// DeviceLimit bounds the cards of a host, and the slices of a card.
+const DeviceLimit = 1024
 
-// decode reads what nvmlprobe prints and what a simulation file holds.
-func decode(data []byte) (gpu.Inventory, error) {
+// Decode reads what nvmlprobe prints and what a simulation file holds.
+func Decode(data []byte) (gpu.Inventory, error) {
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	// An empty object of two bytes becomes a Device of several hundred.
-	if objects := bytes.Count(data, []byte("{")); objects > 64*deviceLimit {
-		return gpu.Inventory{}, fmt.Errorf("it holds more than %d objects", 64*deviceLimit)
+	if objects := bytes.Count(data, []byte("{")); objects > 64*DeviceLimit {
+		return gpu.Inventory{}, fmt.Errorf("it holds more than %d objects", 64*DeviceLimit)
 	}
 	var inventory gpu.Inventory
 	if err := json.Unmarshal(data, &inventory); err != nil {
@@ -31,7 +31,7 @@ func decode(data []byte) (gpu.Inventory, error) {
 	if inventory.GPUs == nil {
 		return gpu.Inventory{}, errors.New(`it has no "gpus" list; write {"gpus": []} for a host without GPUs`)
 	}
-	return inventory, tidy(inventory.GPUs)
+	return inventory, Normalize(inventory.GPUs)
 }
 
 func explain(data []byte, err error) error {
@@ -46,11 +46,11 @@ func explain(data []byte, err error) error {
 	return err
 }
 
-// tidy gives every source's cards one spelling, and sees to it that each has an identity
+// Normalize gives every source's cards one spelling, and sees to it that each has an identity
 // of its own: two devices under one id would be one lease.
-func tidy(cards []gpu.Device) error {
-	if len(cards) > deviceLimit {
-		return fmt.Errorf("it lists more than %d GPUs", deviceLimit)
+func Normalize(cards []gpu.Device) error {
+	if len(cards) > DeviceLimit {
+		return fmt.Errorf("it lists more than %d GPUs", DeviceLimit)
 	}
 	seen := map[string]bool{}
 	for i := range cards {
@@ -58,7 +58,7 @@ func tidy(cards []gpu.Device) error {
 		if card.ID() == "" {
 			return fmt.Errorf(`GPU %d of the list has no identity; give it a "uuid" or a "bus_id"`, i+1)
 		}
-		if err := tidyDevice(card, seen); err != nil {
+		if err := normalizeDevice(card, seen); err != nil {
 			return fmt.Errorf("GPU %d of the list: %w", i+1, err)
 		}
 		card.MIG = card.MIG || len(card.Slices) > 0
@@ -68,7 +68,7 @@ func tidy(cards []gpu.Device) error {
 			if slice.UUID == "" {
 				return fmt.Errorf(`slice %d of GPU %d of the list has no identity; give it a "uuid"`, n+1, i+1)
 			}
-			if err := tidyDevice(slice, seen); err != nil {
+			if err := normalizeDevice(slice, seen); err != nil {
 				return fmt.Errorf("slice %d of GPU %d of the list: %w", n+1, i+1, err)
 			}
 		}
@@ -76,7 +76,7 @@ func tidy(cards []gpu.Device) error {
 	return nil
 }
 
-func tidyDevice(d *gpu.Device, seen map[string]bool) error {
+func normalizeDevice(d *gpu.Device, seen map[string]bool) error {
 	// Identities go into variables, socket names and comma-separated lists.
 	if len(d.UUID) > 80 || strings.ContainsFunc(d.UUID, func(r rune) bool { return r <= ' ' || r > '~' || r == ',' }) {
 		return fmt.Errorf("%q is no UUID; write up to 80 ASCII characters without spaces or commas", text.Cut(d.UUID, 90))
@@ -92,14 +92,14 @@ func tidyDevice(d *gpu.Device, seen map[string]bool) error {
 		}
 		seen[id] = true
 	}
-	mode, known := computeMode(string(d.ComputeMode))
+	mode, known := ComputeMode(string(d.ComputeMode))
 	if !known && d.ComputeMode != "" {
 		return fmt.Errorf(`%q is no compute mode; write "default", "exclusive_process" or "prohibited"`, text.Cut(string(d.ComputeMode), 40))
 	}
 	d.ComputeMode, d.Name, d.Lost, d.Fabric = mode, text.Plain(d.Name), text.Plain(d.Lost), text.Plain(d.Fabric)
 	for i := range d.Processes {
 		p := &d.Processes[i]
-		p.Name, p.Type = programName(p.Name), processType(string(p.Type))
+		p.Name, p.Type = programName(p.Name), ProcessType(string(p.Type))
 	}
 	if d.NVLinks != nil {
 		links := map[string]int{}
@@ -111,7 +111,7 @@ func tidyDevice(d *gpu.Device, seen map[string]bool) error {
 	return nil
 }
 
-func computeMode(name string) (mode gpu.ComputeMode, known bool) {
+func ComputeMode(name string) (mode gpu.ComputeMode, known bool) {
 	switch mode := gpu.ComputeMode(strings.ReplaceAll(strings.ToLower(name), " ", "_")); mode {
 	case gpu.ModeDefault, gpu.ModeExclusive, gpu.ModeProhibited:
 		return mode, true
@@ -121,8 +121,8 @@ func computeMode(name string) (mode gpu.ComputeMode, known bool) {
 	return "", false
 }
 
-// processType takes nvidia-smi's letters too. C+G, M+C and whatever is new all compute.
-func processType(name string) gpu.ProcessType {
+// ProcessType takes nvidia-smi's letters too. C+G, M+C and whatever is new all compute.
+func ProcessType(name string) gpu.ProcessType {
 	if strings.EqualFold(name, "G") || strings.EqualFold(name, string(gpu.Graphics)) {
 		return gpu.Graphics
 	}

@@ -16,8 +16,11 @@ import (
 
 const simulationLimit = 4 << 20
 
-// simulate reads the inventory from a file. A named pipe stands for a hung driver.
-func simulate(ctx context.Context, path string) (gpu.Inventory, error) {
+// Simulate reads the inventory from a file. A named pipe stands for a hung driver.
+func Simulate(ctx context.Context, cfg config.Probe) (gpu.Inventory, error) {
+	ctx, cancel := context.WithTimeout(ctx, cfg.Timeout.Duration)
+	defer cancel()
+	path := string(cfg.Simulate)
 	if path == "" {
 		return gpu.Inventory{}, errors.New(`source is "simulate", but no file is named; set simulate under [probe]`)
 	}
@@ -30,7 +33,7 @@ func simulate(ctx context.Context, path string) (gpu.Inventory, error) {
 	if err != nil {
 		return gpu.Inventory{}, fmt.Errorf("simulation file: %w", err)
 	}
-	inventory, err := decode(data)
+	inventory, err := Decode(data)
 	if err != nil {
 		return gpu.Inventory{}, fmt.Errorf("simulation file %s: %w", path, err)
 	}

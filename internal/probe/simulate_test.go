@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe/probetest"
 )
 
 const simulation = "\uFEFF" + `{"comment": "ignored",` + "\r\n" + `"gpus": [
@@ -20,27 +20,33 @@ const simulation = "\uFEFF" + `{"comment": "ignored",` + "\r\n" + `"gpus": [
 	 "xids": [79, {"code": 48, "time": "2026-01-02T03:04:05Z"}], "processes": [{"pid": 1, "type": "G"}, {"pid": 2}]},
 	{"bus_id": "af:00.0", "slices": [{"uuid": "MIG-1", "processes": []}]}]}`
 
-func simulator(t *testing.T) (Prober, string) {
-	p, path := prober(t, config.Simulate), filepath.Join(t.TempDir(), "gpus.json")
-	p.Config.Simulate = config.Path(path)
+func simulator(t *testing.T) (config.Probe, string) {
+	p, path := config.Default().Probe, filepath.Join(t.TempDir(), "gpus.json")
+	p.Simulate = config.Path(path)
 	return p, path
+}
+
+func simulated(t *testing.T, p config.Probe) []gpu.Device {
+	inventory, err := Simulate(t.Context(), p)
+	probetest.Check(t, err)
+	return inventory.GPUs
 }
 
 func TestSimulation(t *testing.T) {
 	p, path := simulator(t)
-	check(t, os.WriteFile(path, []byte(simulation), 0o644))
-	wantJSON(t, probed(t, p, Occupancy).GPUs, `[{'uuid':'GPU-a','bus_id':'0000:3b:00.0',
+	probetest.Check(t, os.WriteFile(path, []byte(simulation), 0o644))
+	probetest.WantJSON(t, simulated(t, p), `[{'uuid':'GPU-a','bus_id':'0000:3b:00.0',
 		'processes':[{'pid':1,'type':'graphics'},{'pid':2,'type':'compute'}],'compute_mode':'exclusive_process',
 		'xids':[{'code':79},{'code':48,'time':'2026-01-02T03:04:05Z'}],'nvlinks':{'0000:af:00.0':2}},
 		{'bus_id':'0000:af:00.0','mig':true,'slices':[{'uuid':'MIG-1','processes':[]}]}]`)
-	check(t, os.WriteFile(path, []byte(`{"gpus": []}`), 0o644))
-	wantJSON(t, probed(t, p, Occupancy).GPUs, "[]")
+	probetest.Check(t, os.WriteFile(path, []byte(`{"gpus": []}`), 0o644))
+	probetest.WantJSON(t, simulated(t, p), "[]")
 }
 
 func TestBadSimulation(t *testing.T) {
 	p, path := simulator(t)
-	_, err := p.Probe(t.Context(), Occupancy)
-	wantError(t, err, path, "no such file")
+	_, err := Simulate(t.Context(), p)
+	probetest.WantError(t, err, path, "no such file")
 	for _, c := range [][2]string{
 		{"", "unexpected end"},
 		{"{}", `no "gpus" list`},
@@ -56,24 +62,24 @@ func TestBadSimulation(t *testing.T) {
 		{`{"gpus": [` + strings.Repeat("{},", 1<<20), "more than 65536 objects"},
 		{strings.Repeat(" ", simulationLimit+1), "too large"},
 	} {
-		check(t, os.WriteFile(path, []byte(c[0]), 0o644))
-		_, err := p.Probe(t.Context(), Occupancy)
-		wantError(t, err, path, c[1])
+		probetest.Check(t, os.WriteFile(path, []byte(c[0]), 0o644))
+		_, err := Simulate(t.Context(), p)
+		probetest.WantError(t, err, path, c[1])
 	}
-	p.Config.Simulate = ""
-	_, err = p.Probe(t.Context(), Occupancy)
-	wantError(t, err, "set simulate")
+	p.Simulate = ""
+	_, err = Simulate(t.Context(), p)
+	probetest.WantError(t, err, "set simulate")
 }
 
 func TestPipeIsAHungProbe(t *testing.T) {
 	p, path := simulator(t)
-	check(t, syscall.Mkfifo(path, 0o644))
-	p.Config.Timeout.Duration = 2 * time.Millisecond
+	probetest.Check(t, syscall.Mkfifo(path, 0o644))
+	p.Timeout.Duration = 2 * time.Millisecond
 	before := runtime.NumGoroutine()
 	const probes = 50
 	for range probes {
 		started := time.Now()
-		if _, err := p.Probe(t.Context(), Full); !TimedOut(err) || errors.Is(err, ErrNoDriver) || time.Since(started) < p.Config.Timeout.Duration {
+		if _, err := Simulate(t.Context(), p); !TimedOut(err) || errors.Is(err, ErrNoDriver) || time.Since(started) < p.Timeout.Duration {
 			t.Fatalf("got %v after %v", err, time.Since(started))
 		}
 	}
@@ -82,19 +88,12 @@ func TestPipeIsAHungProbe(t *testing.T) {
 	}
 }
 
-func wantDistinct(t *testing.T, inventory gpu.Inventory) {
-	ids := gpu.IDs(gpu.Units(inventory.GPUs))
-	if unique := slices.Compact(slices.Sorted(slices.Values(ids))); len(unique) != len(ids) || slices.Contains(ids, "") {
-		t.Errorf("accepted the identities %q", ids)
-	}
-}
-
 func FuzzDecode(f *testing.F) {
 	f.Add([]byte(simulation))
 	f.Add([]byte(`{"gpus": [null, {"bus_id": "+", "lost": "x", "xids": [null]}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if inventory, err := decode(data); err == nil {
-			wantDistinct(t, inventory)
+		if inventory, err := Decode(data); err == nil {
+			probetest.WantDistinct(t, inventory)
 		}
 	})
 }

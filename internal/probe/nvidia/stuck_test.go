@@ -1,4 +1,4 @@
-package probe
+package nvidia
 
 import (
 	"fmt"
@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/probe/probetest"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
@@ -24,19 +26,19 @@ func eventually(t *testing.T, what string, done func() bool) {
 func TestStuckRecords(t *testing.T) {
 	p := fakeSMI(t, map[string]string{"-q -x": report(smiGPU(1, ""))})
 	self, err := proc.Stat(os.Getpid())
-	check(t, err)
+	probetest.Check(t, err)
 	record := func(start uint64, boot string) {
-		check(t, os.WriteFile(fmt.Sprintf("%s/stuck-probe.1.%d.%d.%s", p.StateDir, self.PID, start, boot), nil, 0o644))
+		probetest.Check(t, os.WriteFile(fmt.Sprintf("%s/stuck-probe.1.%d.%d.%s", p.StateDir, self.PID, start, boot), nil, 0o644))
 	}
 	record(self.Start+1, proc.BootID())
 	record(self.Start, "an-earlier-boot")
-	probed(t, p, Occupancy)
+	probed(t, p, probe.Occupancy)
 	if left, _ := os.ReadDir(p.StateDir); len(left) > 0 {
 		t.Errorf("stale records stay: %v", left)
 	}
 	record(self.Start, proc.BootID())
-	_, err = p.Probe(t.Context(), Occupancy)
-	wantError(t, err, fmt.Sprintf("(pid %d) is stuck", self.PID))
+	_, err = p.Probe(t.Context(), probe.Occupancy)
+	probetest.WantError(t, err, fmt.Sprintf("(pid %d) is stuck", self.PID))
 }
 
 // A process frozen by cgroup v1 outlives SIGKILL, as one does in a hung driver.
@@ -50,30 +52,30 @@ func TestNoProbeStartsBehindAStuckOne(t *testing.T) {
 	if err != nil {
 		t.Skipf("needs a cgroup of its own: %v", err)
 	}
-	thaw := func() { check(t, os.WriteFile(group+"/freezer.state", []byte("THAWED"), 0o644)) }
+	thaw := func() { probetest.Check(t, os.WriteFile(group+"/freezer.state", []byte("THAWED"), 0o644)) }
 	t.Cleanup(func() {
 		thaw()
 		eventually(t, "the cgroup is gone", func() bool { return os.Remove(group) == nil })
 	})
-	check(t, os.WriteFile(group+"/freezer.state", []byte("FROZEN"), 0o644))
+	probetest.Check(t, os.WriteFile(group+"/freezer.state", []byte("FROZEN"), 0o644))
 
 	healthy := fakeSMI(t, map[string]string{"-q -x": report(smiGPU(1, ""))})
 	hanging := healthy
 	hanging.Config.NvidiaSMI = config.Path(script(t, "nvidia-smi", "echo $$ >"+group+"/cgroup.procs"))
 	hanging.Config.Timeout.Duration = 300 * time.Millisecond
 	eventually(t, "a probe is recorded as stuck", func() bool {
-		_, err := hanging.Probe(t.Context(), Occupancy)
+		_, err := hanging.Probe(t.Context(), probe.Occupancy)
 		return err != nil && hanging.recordedStuck() != 0
 	})
 	unwritable := healthy
 	unwritable.StateDir = "/proc/none"
 	for _, p := range []Prober{healthy, unwritable} {
-		_, err := p.Probe(t.Context(), Occupancy)
-		wantError(t, err, "is stuck")
+		_, err := p.Probe(t.Context(), probe.Occupancy)
+		probetest.WantError(t, err, "is stuck")
 	}
 	thaw()
 	eventually(t, "probes work again", func() bool {
-		_, err := healthy.Probe(t.Context(), Occupancy)
+		_, err := healthy.Probe(t.Context(), probe.Occupancy)
 		return err == nil
 	})
 }
@@ -86,10 +88,10 @@ func TestHealthyProbesRunSideBySide(t *testing.T) {
 	errs := make(chan error)
 	for range 2 {
 		go func() {
-			_, err := p.Probe(t.Context(), Occupancy)
+			_, err := p.Probe(t.Context(), probe.Occupancy)
 			errs <- err
 		}()
 	}
-	check(t, <-errs)
-	check(t, <-errs)
+	probetest.Check(t, <-errs)
+	probetest.Check(t, <-errs)
 }

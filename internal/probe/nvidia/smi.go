@@ -1,4 +1,4 @@
-package probe
+package nvidia
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/probe/pci"
 	"github.com/gpulease/gpulease/internal/sys/run"
 )
@@ -41,7 +42,7 @@ func (p Prober) askSMI(ctx context.Context) (gpu.Inventory, error) {
 	inventory, err := call.inventory()
 	capabilities := <-answered
 	if err == nil {
-		err = tidy(inventory.GPUs)
+		err = probe.Normalize(inventory.GPUs)
 	}
 	if err != nil {
 		return gpu.Inventory{}, err
@@ -57,7 +58,7 @@ func (p Prober) askSMI(ctx context.Context) (gpu.Inventory, error) {
 // the XML lacks, and when one unreachable card makes the whole query fail.
 func (call smi) inventory() (gpu.Inventory, error) {
 	report, queryErr := call.query()
-	if TimedOut(queryErr) {
+	if probe.TimedOut(queryErr) {
 		return gpu.Inventory{}, queryErr
 	}
 	var list []listed
@@ -65,7 +66,7 @@ func (call smi) inventory() (gpu.Inventory, error) {
 		out, err := call("-L")
 		list = parseList(string(out))
 		switch {
-		case TimedOut(err):
+		case probe.TimedOut(err):
 			return gpu.Inventory{}, err
 		case len(list) == 0 && exitStatus(queryErr) != smiNoDevices && cmp.Or(queryErr, err) != nil:
 			return gpu.Inventory{}, cmp.Or(queryErr, err)
@@ -89,7 +90,7 @@ func (call smi) singly(list []listed, queryErr error) (gpu.Inventory, error) {
 		if entry.lost == "" {
 			report, err := call.query("-i", cmp.Or(entry.uuid, entry.index))
 			switch {
-			case TimedOut(err):
+			case probe.TimedOut(err):
 				return gpu.Inventory{}, err
 			case err != nil:
 				card.Lost = err.Error()
@@ -145,7 +146,7 @@ func parseList(out string) []listed {
 		head, name, _ := strings.Cut(head, ":")
 		words := strings.Fields(head)
 		switch rest, lost := strings.CutPrefix(line, "Unable to determine the device handle for "); {
-		case len(list) > deviceLimit:
+		case len(list) > probe.DeviceLimit:
 			return list
 		case lost:
 			list = append(list, parseLost(rest))

@@ -1,4 +1,4 @@
-package probe
+package nvidia
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/probe/probetest"
 )
 
@@ -26,7 +27,7 @@ func fakeSMI(t *testing.T, answers map[string]string) Prober {
 	p := prober(t, config.NvidiaSMI)
 	path := script(t, "nvidia-smi", `cat "${0%/*}/$*" 2>/dev/null || { echo "GPU is lost"; exit 15; }`)
 	for args, answer := range answers {
-		check(t, os.WriteFile(filepath.Join(filepath.Dir(path), args), []byte(answer), 0o644))
+		probetest.Check(t, os.WriteFile(filepath.Join(filepath.Dir(path), args), []byte(answer), 0o644))
 	}
 	p.Config.NvidiaSMI = config.Path(path)
 	return p
@@ -67,12 +68,12 @@ func TestCaptures(t *testing.T) {
 				}
 				return []byte(recording), nil
 			}).inventory()
-			check(t, err)
-			check(t, tidy(inventory.GPUs))
+			probetest.Check(t, err)
+			probetest.Check(t, probe.Normalize(inventory.GPUs))
 			if len(inventory.GPUs) != 1 || summary(inventory.GPUs[0]) != want {
 				t.Fatalf("got  %s\nwant %s", summary(inventory.GPUs[0]), want)
 			}
-			wantJSON(t, inventory.GPUs[0].Health, "{}")
+			probetest.WantJSON(t, inventory.GPUs[0].Health, "{}")
 		})
 	}
 }
@@ -81,10 +82,10 @@ func TestCaptures(t *testing.T) {
 func TestCapturedMIG(t *testing.T) {
 	xml, list := probetest.Transcript(t, "nvidia_gpu_exporter/h200-mig.txt", "load")
 	var got []string
-	for _, unit := range gpu.Units(probed(t, fakeSMI(t, map[string]string{"-q -x": xml, "-L": list}), Full).GPUs) {
+	for _, unit := range gpu.Units(probed(t, fakeSMI(t, map[string]string{"-q -x": xml, "-L": list}), probe.Full).GPUs) {
 		got = append(got, fmt.Sprintf("%s %.12s %s %d/%d %d", unit.Label(), unit.UUID, unit.Model(), *unit.MemoryUsedMiB, *unit.MemoryTotalMiB, len(unit.Processes)))
 	}
-	wantJSON(t, got, `['0:0 MIG-00000000 H200_MIG_1c.3g.71gb 35/23808 0','0:1 MIG-00000001 H200_MIG_2c.3g.71gb 16925/47616 3',
+	probetest.WantJSON(t, got, `['0:0 MIG-00000000 H200_MIG_1c.3g.71gb 35/23808 0','0:1 MIG-00000001 H200_MIG_2c.3g.71gb 16925/47616 3',
 		'0:2 MIG-00000002 H200_MIG_2g.35gb 17/33280 0','0:3 MIG-00000003 H200_MIG_1g.18gb 9/16384 0','0:4 MIG-00000004 H200_MIG_1g.18gb 9/16384 0']`)
 }
 
@@ -101,9 +102,9 @@ func TestSMISlicesGetTheirOwnProcesses(t *testing.T) {
 	card := probed(t, fakeSMI(t, map[string]string{
 		"-q -x": report(smiGPU(1, splitCard)), "-L": splitList,
 		"--query-gpu=pci.bus_id,compute_cap --format=csv,noheader": "0000FEED:01:00.0, 8.0\n",
-	}), Occupancy).GPUs[0]
-	wantJSON(t, card.Capability, "8")
-	wantJSON(t, card.Slices, `[{'uuid':'MIG-a','name':'A30 MIG 1g.6gb','processes':[],'unreadable':true,'gpu_instance':3},
+	}), probe.Occupancy).GPUs[0]
+	probetest.WantJSON(t, card.Capability, "8")
+	probetest.WantJSON(t, card.Slices, `[{'uuid':'MIG-a','name':'A30 MIG 1g.6gb','processes':[],'unreadable':true,'gpu_instance':3},
 		{'uuid':'MIG-b','name':'A30 MIG 2g.12gb','processes':[{'pid':9,'type':'compute','name':'a\u0026b\u003cc��'}],'unreadable':true,'gpu_instance':4}]`)
 }
 
@@ -129,8 +130,8 @@ func TestSMIHealth(t *testing.T) {
 		{"retired_pages>pending_retirement", "Yes", "{'remap_pending':true}"},
 	} {
 		parsed, err := parseReport([]byte(report(smiGPU(1, nested(c[0], c[1])))))
-		check(t, err)
-		wantJSON(t, parsed.Cards[0].health(), c[2])
+		probetest.Check(t, err)
+		probetest.WantJSON(t, parsed.Cards[0].health(), c[2])
 	}
 }
 
@@ -149,7 +150,7 @@ func TestSMIFabric(t *testing.T) {
 		completed + "<health><route_unhealthy>True</route_unhealthy></health>":                            gpu.FabricUnhealthy,
 	} {
 		parsed, err := parseReport([]byte(report(smiGPU(1, "<fabric>"+fabric+"</fabric>"))))
-		check(t, err)
+		probetest.Check(t, err)
 		if got := parsed.Cards[0].health().Fabric; got != want {
 			t.Errorf("%s: got %q, want %q", fabric, got, want)
 		}
@@ -174,19 +175,19 @@ func TestSMIFormatsNeverReadAsIdle(t *testing.T) {
 		"no list, and no figure": {noFigure + "<processes>N/A</processes>", "used=? computing=0 unreadable=true"},
 		"no list, system memory": {memory("fb_memory_usage", "900 MiB") + "<addressing_mode>ATS</addressing_mode>", "used=900 computing=0 unreadable=true"},
 	} {
-		card := probed(t, fakeSMI(t, map[string]string{"-q -x": report(smiGPU(1, c.xml))}), Occupancy).GPUs[0]
+		card := probed(t, fakeSMI(t, map[string]string{"-q -x": report(smiGPU(1, c.xml))}), probe.Occupancy).GPUs[0]
 		if got := fmt.Sprintf("used=%s computing=%d unreadable=%v", known(card.MemoryUsedMiB), len(card.Computing()), card.Unreadable); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}
 	_, err := parseReport([]byte(report("<attached_gpus>2</attached_gpus><device/><device/>")))
-	wantError(t, err, "describes none")
+	probetest.WantError(t, err, "describes none")
 }
 
 func TestSMIUnifiedMemory(t *testing.T) {
 	const gb10 = "<product_name>NVIDIA GB10</product_name><fb_memory_usage><total>N/A</total><used>N/A</used></fb_memory_usage><processes/>"
-	card := probed(t, fakeSMI(t, map[string]string{"-q -x": report(smiGPU(1, gb10))}), Occupancy).GPUs[0]
-	wantJSON(t, card.MemoryTotalMiB, fmt.Sprint(hostMemoryMiB(t)))
+	card := probed(t, fakeSMI(t, map[string]string{"-q -x": report(smiGPU(1, gb10))}), probe.Occupancy).GPUs[0]
+	probetest.WantJSON(t, card.MemoryTotalMiB, fmt.Sprint(hostMemoryMiB(t)))
 	if free := card.FreeMiB(); !card.SystemMemory || card.Unreadable || free == nil || *free <= 0 || *free >= *card.MemoryTotalMiB {
 		t.Errorf("%s MiB are free on %+v", known(free), card)
 	}
@@ -194,16 +195,16 @@ func TestSMIUnifiedMemory(t *testing.T) {
 
 func hostMemoryMiB(t *testing.T) (mib int64) {
 	meminfo, err := os.ReadFile("/proc/meminfo")
-	check(t, err)
+	probetest.Check(t, err)
 	var kib int64
 	_, err = fmt.Sscanf(string(meminfo), "MemTotal: %d", &kib)
-	check(t, err)
+	probetest.Check(t, err)
 	return kib / 1024
 }
 
 func TestSMIOldCard(t *testing.T) {
 	xml := report(`<gpu id="FEED:01:00.0"><uuid>N/A</uuid><minor_number>N/A</minor_number><processes>N/A</processes></gpu>`)
-	wantJSON(t, probed(t, fakeSMI(t, map[string]string{"-q -x": xml}), Full).GPUs, "[{'bus_id':'feed:01:00.0','unreadable':true}]")
+	probetest.WantJSON(t, probed(t, fakeSMI(t, map[string]string{"-q -x": xml}), probe.Full).GPUs, "[{'bus_id':'feed:01:00.0','unreadable':true}]")
 }
 
 func TestSMILostCardHidesNoOther(t *testing.T) {
@@ -213,7 +214,7 @@ func TestSMILostCardHidesNoOther(t *testing.T) {
 				"GPU 2: T4 (UUID: GPU-3)\nGPU 3: T4 (UUID: GPU-4)\n",
 			"-q -x -i GPU-1": report(smiGPU(1, "")), "-q -x -i GPU-3": report(smiGPU(3, "")),
 		})
-		wantJSON(t, probed(t, p, Occupancy).GPUs, `[{'uuid':'GPU-1','bus_id':'feed:01:00.0','unreadable':true},{'bus_id':'feed:02:00.0','lost':'Unknown Error'},
+		probetest.WantJSON(t, probed(t, p, probe.Occupancy).GPUs, `[{'uuid':'GPU-1','bus_id':'feed:01:00.0','unreadable':true},{'bus_id':'feed:02:00.0','lost':'Unknown Error'},
 			{'uuid':'GPU-3','bus_id':'feed:03:00.0','unreadable':true},
 			{'uuid':'GPU-4','bus_id':'feed:03:00.0+','name':'T4','lost':'nvidia-smi ended with status 15: GPU is lost'}]`)
 	}
@@ -229,19 +230,19 @@ func TestSMIFailures(t *testing.T) {
 	} {
 		p := prober(t, config.NvidiaSMI)
 		p.Config.NvidiaSMI = config.Path(script(t, "nvidia-smi", `[ "$1" = -L ] && exit 1; `+body))
-		_, err := p.Probe(t.Context(), Occupancy)
-		wantError(t, err, want)
+		_, err := p.Probe(t.Context(), probe.Occupancy)
+		probetest.WantError(t, err, want)
 	}
 	p := prober(t, config.NvidiaSMI)
 	p.Config.NvidiaSMI = config.Path(script(t, "nvidia-smi", "echo No devices were found; exit 6"))
-	wantJSON(t, len(probed(t, p, Occupancy).GPUs), "0")
+	probetest.WantJSON(t, len(probed(t, p, probe.Occupancy).GPUs), "0")
 }
 
 func TestChildrenGetNoneOfOurEnvironment(t *testing.T) {
 	t.Setenv("CUDA_VISIBLE_DEVICES", "1")
 	t.Setenv("LD_LIBRARY_PATH", "/mine:/toolkit/stubs:relative")
 	out, err := prober(t, config.Auto).output(t.Context(), "/usr/bin/env")
-	check(t, err)
+	probetest.Check(t, err)
 	if env := string(out); regexp.MustCompile("CUDA|stubs|relative").MatchString(env) || strings.Contains(env, "/mine") != (os.Geteuid() != 0) {
 		t.Errorf("environment:\n%s", env)
 	}
@@ -268,8 +269,8 @@ func FuzzSMI(f *testing.F) {
 			}
 			return []byte(xml), nil
 		}).inventory()
-		if err == nil && tidy(inventory.GPUs) == nil {
-			wantDistinct(t, inventory)
+		if err == nil && probe.Normalize(inventory.GPUs) == nil {
+			probetest.WantDistinct(t, inventory)
 		}
 	})
 }

@@ -1,4 +1,4 @@
-package probe
+package nvidia
 
 import (
 	"bytes"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/probe/pci"
+	"github.com/gpulease/gpulease/internal/probe/probetest"
 )
 
 func records() []string {
@@ -29,19 +30,19 @@ func records() []string {
 // A packet socket, like /dev/kmsg, gives one record a read and EAGAIN at the end.
 func TestXids(t *testing.T) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_SEQPACKET|syscall.SOCK_NONBLOCK|syscall.SOCK_CLOEXEC, 0)
-	check(t, err)
+	probetest.Check(t, err)
 	t.Cleanup(func() { _, _ = syscall.Close(fds[0]), syscall.Close(fds[1]) })
 	for _, record := range records() {
 		_, err := syscall.Write(fds[1], []byte(record))
-		check(t, err)
+		probetest.Check(t, err)
 	}
 	found := collectXids(t.Context(), fds[0], time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
-	wantJSON(t, found.of("0000:3b:00.0"), "[{'code':79,'time':'2026-01-01T00:00:09Z'},{'code':13,'time':'2026-01-01T00:00:11Z'}]")
-	wantJSON(t, found.of("0000:03:00.0"), "[{'code':48,'time':'2026-01-01T00:00:12Z'},{'code':94,'time':'2026-01-01T00:00:13Z','gpu_instance':5}]")
-	wantJSON(t, found.of("0000:04:00.0"), "null")
-	wantJSON(t, found.of("0000:05:00.0"), `[{'code':48,'time':'2026-01-01T00:00:13.1Z','gpu_instance':10},
+	probetest.WantJSON(t, found.of("0000:3b:00.0"), "[{'code':79,'time':'2026-01-01T00:00:09Z'},{'code':13,'time':'2026-01-01T00:00:11Z'}]")
+	probetest.WantJSON(t, found.of("0000:03:00.0"), "[{'code':48,'time':'2026-01-01T00:00:12Z'},{'code':94,'time':'2026-01-01T00:00:13Z','gpu_instance':5}]")
+	probetest.WantJSON(t, found.of("0000:04:00.0"), "null")
+	probetest.WantJSON(t, found.of("0000:05:00.0"), `[{'code':48,'time':'2026-01-01T00:00:13.1Z','gpu_instance':10},
 		{'code':48,'time':'2026-01-01T00:00:13.2Z','gpu_instance':2}]`)
-	wantJSON(t, found.of("0000:06:00.0"), "[{'code':149,'time':'2026-01-01T00:00:13.4Z'}]")
+	probetest.WantJSON(t, found.of("0000:06:00.0"), "[{'code':149,'time':'2026-01-01T00:00:13.4Z'}]")
 }
 
 func FuzzParseXid(f *testing.F) {

@@ -1,4 +1,4 @@
-package probe
+package nvidia
 
 import (
 	"bytes"
@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/probe/pci"
 )
 
@@ -99,8 +100,8 @@ type smiProcesses struct {
 }
 
 func parseReport(data []byte) (smiReport, error) {
-	if bytes.Count(data, []byte("<gpu>"))+bytes.Count(data, []byte("<gpu ")) > deviceLimit {
-		return smiReport{}, fmt.Errorf("it lists more than %d GPUs", deviceLimit)
+	if bytes.Count(data, []byte("<gpu>"))+bytes.Count(data, []byte("<gpu ")) > probe.DeviceLimit {
+		return smiReport{}, fmt.Errorf("it lists more than %d GPUs", probe.DeviceLimit)
 	}
 	var report smiReport
 	err := xml.Unmarshal(escapeNames(data), &report)
@@ -147,7 +148,7 @@ func (c smiCard) device(list []listed) gpu.Device {
 		Health:       c.health(),
 		MIG:          c.split(),
 	}
-	d.ComputeMode, _ = computeMode(strings.TrimSpace(c.ComputeMode))
+	d.ComputeMode, _ = probe.ComputeMode(strings.TrimSpace(c.ComputeMode))
 	cmp.Or(c.Memory, c.OldMemory).describe(&d)
 	card := slices.IndexFunc(list, func(l listed) bool { return l.uuid == d.UUID })
 	if !d.MIG || card < 0 {
@@ -225,7 +226,7 @@ func (p *smiProcesses) on(instance *smiInstance) []gpu.Process {
 		if instance != nil && number(entry.GPU) != nil && entry.smiInstance != *instance {
 			continue
 		}
-		process := gpu.Process{Type: processType(strings.TrimSpace(entry.Type)), Name: entry.Name, MemoryMiB: mebibytes(entry.Memory)}
+		process := gpu.Process{Type: probe.ProcessType(strings.TrimSpace(entry.Type)), Name: entry.Name, MemoryMiB: mebibytes(entry.Memory)}
 		if pid := smallNumber(entry.PID); pid != nil {
 			process.PID = *pid
 		}

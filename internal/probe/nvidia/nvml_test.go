@@ -1,7 +1,6 @@
-package probe
+package nvidia
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/probe/pci"
 	"github.com/gpulease/gpulease/internal/probe/probetest"
 )
@@ -38,33 +38,6 @@ compute 11 -1 /opt/my app/edge --type=gpu --dir=/a/b
 graphics 11 5 /opt/my app/edge
 graphics 12 10 /usr/lib/xorg/Xorg`
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
-
-// wantJSON compares by the JSON form, written with single quotes.
-func wantJSON[T any](t *testing.T, got T, want string) {
-	t.Helper()
-	data, err := json.Marshal(got)
-	check(t, err)
-	want = strings.NewReplacer("'", `"`, "\n", "", "\t", "").Replace(want)
-	if string(data) != want {
-		t.Errorf("got  %s\nwant %s", data, want)
-	}
-}
-
 func prober(t testing.TB, source config.Source) Prober {
 	p := Prober{Config: config.Default().Probe, Helper: "/missing/nvmlprobe", StateDir: t.TempDir()}
 	p.Config.Source, p.Config.NvidiaSMI = source, "/missing/nvidia-smi"
@@ -72,16 +45,16 @@ func prober(t testing.TB, source config.Source) Prober {
 	return p
 }
 
-func probed(t testing.TB, p Prober, depth Depth) gpu.Inventory {
+func probed(t testing.TB, p Prober, depth probe.Depth) gpu.Inventory {
 	t.Helper()
 	inventory, err := p.Probe(t.Context(), depth)
-	check(t, err)
+	probetest.Check(t, err)
 	return inventory
 }
 
 func script(t *testing.T, name, body string) string {
 	path := filepath.Join(t.TempDir(), name)
-	check(t, os.WriteFile(path, []byte("#!/bin/sh\n"+body+"\n"), 0o755))
+	probetest.Check(t, os.WriteFile(path, []byte("#!/bin/sh\n"+body+"\n"), 0o755))
 	return path
 }
 
@@ -90,7 +63,7 @@ func buildHelper(t testing.TB) string {
 		t.Skip("needs a C compiler")
 	}
 	path := filepath.Join(t.TempDir(), "nvmlprobe")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "../../nvmlprobe")
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "../../../nvmlprobe")
 	build.Env = append(os.Environ(), "CGO_ENABLED=1", "GOARCH=")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -106,15 +79,15 @@ type fake struct {
 
 func newFake(t testing.TB, helper string, without ...string) fake {
 	library, err := probetest.Build(t.TempDir(), without...)
-	check(t, err)
+	probetest.Check(t, err)
 	f := fake{prober(t, config.Auto), library}
 	f.Helper, f.Config.NVML = helper, config.Path(library)
 	return f
 }
 
-func (f fake) cards(t testing.TB, depth Depth, state string) []gpu.Device {
+func (f fake) cards(t testing.TB, depth probe.Depth, state string) []gpu.Device {
 	t.Helper()
-	check(t, f.SetState(state))
+	probetest.Check(t, f.SetState(state))
 	return probed(t, f.Prober, depth).GPUs
 }
 
@@ -131,22 +104,22 @@ func TestNVML(t *testing.T) {
 }
 
 func testEverything(t *testing.T, f fake) {
-	check(t, f.SetState(richCard))
+	probetest.Check(t, f.SetState(richCard))
 	f.Config.Simulate = "/ignored/unless/the/source/says/so"
-	inventory := probed(t, f.Prober, Full)
+	inventory := probed(t, f.Prober, probe.Full)
 	if inventory.Source != "nvml" || inventory.Fallback != "" {
 		t.Errorf("source %q, fallback %q", inventory.Source, inventory.Fallback)
 	}
-	wantJSON(t, inventory, `{'driver':'550.54','gpus':[{'uuid':'GPU-a','bus_id':'feed:3b:00.0','minor':3,'name':'NVIDIA H200',
+	probetest.WantJSON(t, inventory, `{'driver':'550.54','gpus':[{'uuid':'GPU-a','bus_id':'feed:3b:00.0','minor':3,'name':'NVIDIA H200',
 		'compute_capability':8.6,'memory_total_mib':143771,'memory_used_mib':30,'memory_reserved_mib':615,'utilization_percent':40,'energy_mj':1234,
 		'processes':[{'pid':10,'type':'compute','name':'nvidia-cuda-mps-server','memory_mib':20},
 		{'pid':11,'type':'compute','name':'edge'},{'pid':12,'type':'graphics','name':'Xorg','memory_mib':10}],
 		'display':true,'persistence':true,'compute_mode':'exclusive_process'}]}`)
-	wantJSON(t, f.cards(t, Full, ""), "[]")
+	probetest.WantJSON(t, f.cards(t, probe.Full, ""), "[]")
 }
 
 func testOccupancy(t *testing.T, f fake) {
-	cards := f.cards(t, Occupancy, "trace\ngpu GPU-a\nnvlink switch\ngpu GPU-b")
+	cards := f.cards(t, probe.Occupancy, "trace\ngpu GPU-a\nnvlink switch\ngpu GPU-b")
 	if len(cards) != 2 || cards[0].Processes == nil || !slices.Contains(f.Calls(), "nvmlDeviceGetUUID") {
 		t.Fatalf("cards %+v after calls %v", cards, f.Calls())
 	}
@@ -158,8 +131,8 @@ func testOccupancy(t *testing.T, f fake) {
 }
 
 func testMetered(t *testing.T, f fake) {
-	card := f.cards(t, Metered, richCard)[0]
-	wantJSON(t, card.EnergyMJ, "1234")
+	card := f.cards(t, probe.Metered, richCard)[0]
+	probetest.WantJSON(t, card.EnergyMJ, "1234")
 }
 
 func testHealth(t *testing.T, f fake) {
@@ -176,8 +149,8 @@ func testHealth(t *testing.T, f fake) {
 		"fail nvmlDeviceGetTotalEccErrors 15": "{'lost':'GPU is lost'}",
 		"fail nvmlDeviceGetMemoryInfo_v2 999\nfail nvmlDeviceGetMemoryInfo 999": "{'lost':'Unknown Error'}",
 	} {
-		cards := f.cards(t, Occupancy, "gpu GPU-a\nbus feed:01:00.0\n"+line+"\ngpu GPU-b\nbus feed:02:00.0")
-		wantJSON(t, []gpu.Health{cards[0].Health, cards[1].Health}, "["+want+",{}]")
+		cards := f.cards(t, probe.Occupancy, "gpu GPU-a\nbus feed:01:00.0\n"+line+"\ngpu GPU-b\nbus feed:02:00.0")
+		probetest.WantJSON(t, []gpu.Health{cards[0].Health, cards[1].Health}, "["+want+",{}]")
 	}
 }
 
@@ -198,7 +171,7 @@ func testFabric(t *testing.T, f fake) {
 		{state: completed + "fabric_summary 2", want: gpu.FabricUnhealthy, from: 3},
 	} {
 		for version := max(c.from, 1); version <= 3; version++ {
-			cards := f.cards(t, Occupancy, fmt.Sprintf("fabric_version %d\ngpu GPU-a\n%s\ngpu GPU-b\n%s", version, c.state, completed))
+			cards := f.cards(t, probe.Occupancy, fmt.Sprintf("fabric_version %d\ngpu GPU-a\n%s\ngpu GPU-b\n%s", version, c.state, completed))
 			if cards[0].Fabric != c.want || cards[1].Fabric != "" {
 				t.Errorf("%q in version %d: got %q and %q, want %q on the first card", c.state, version, cards[0].Fabric, cards[1].Fabric, c.want)
 			}
@@ -207,8 +180,8 @@ func testFabric(t *testing.T, f fake) {
 }
 
 func testMPSClients(t *testing.T, f fake) {
-	card := f.cards(t, Occupancy, "gpu GPU-a\ncompute 10 30 nvidia-cuda-mps-server\nmps 11 900 train\nmps 12 800 both\ncompute 12 800 both")[0]
-	wantJSON(t, card.Processes, `[{'pid':10,'type':'compute','name':'nvidia-cuda-mps-server','memory_mib':30},
+	card := f.cards(t, probe.Occupancy, "gpu GPU-a\ncompute 10 30 nvidia-cuda-mps-server\nmps 11 900 train\nmps 12 800 both\ncompute 12 800 both")[0]
+	probetest.WantJSON(t, card.Processes, `[{'pid':10,'type':'compute','name':'nvidia-cuda-mps-server','memory_mib':30},
 		{'pid':12,'type':'compute','name':'both','memory_mib':800},{'pid':11,'type':'compute','name':'train','memory_mib':900}]`)
 }
 
@@ -222,7 +195,7 @@ func testSystemMemory(t *testing.T, f fake) {
 		"name NVIDIA GeForce GT 710\n" + noMemory: "system=false total=? unreadable=false",
 		"name NVIDIA GH200 480GB\nfail nvmlDeviceGetComputeRunningProcesses_v3 3": "system=true total=4096 unreadable=true",
 	} {
-		card := f.cards(t, Occupancy, "gpu GPU-a\n"+state)[0]
+		card := f.cards(t, probe.Occupancy, "gpu GPU-a\n"+state)[0]
 		if got := fmt.Sprintf("system=%v total=%s unreadable=%v", card.SystemMemory, known(card.MemoryTotalMiB), card.Unreadable); got != want {
 			t.Errorf("%q: got %s, want %s", state, got, want)
 		}
@@ -230,11 +203,11 @@ func testSystemMemory(t *testing.T, f fake) {
 }
 
 func testSlowDriver(t *testing.T, f fake) {
-	wantJSON(t, len(f.cards(t, Occupancy, "slow 300\ngpu GPU-a")), "1")
+	probetest.WantJSON(t, len(f.cards(t, probe.Occupancy, "slow 300\ngpu GPU-a")), "1")
 	f.Config.Timeout.Duration = 100 * time.Millisecond
-	check(t, f.SetState("slow 60000\ngpu GPU-a"))
-	_, err := f.Probe(t.Context(), Occupancy)
-	wantError(t, err, "no answer", "persistence mode", "timeout under [probe]")
+	probetest.Check(t, f.SetState("slow 60000\ngpu GPU-a"))
+	_, err := f.Probe(t.Context(), probe.Occupancy)
+	probetest.WantError(t, err, "no answer", "persistence mode", "timeout under [probe]")
 }
 
 func testLost(t *testing.T, f fake) {
@@ -242,10 +215,10 @@ func testLost(t *testing.T, f fake) {
 		t.Skip("the real cards would lend their names")
 	}
 	var got []string
-	for _, unit := range gpu.Units(f.cards(t, Full, "gpu GPU-a\ngone\ngpu GPU-b\ngpu GPU-c\ngone\ngpu GPU-d\nlost\ngpu GPU-e")) {
+	for _, unit := range gpu.Units(f.cards(t, probe.Full, "gpu GPU-a\ngone\ngpu GPU-b\ngpu GPU-c\ngone\ngpu GPU-d\nlost\ngpu GPU-e")) {
 		got = append(got, unit.ID()+" "+unit.Lost)
 	}
-	wantJSON(t, got, "['+ GPU is lost','GPU-b ','0000:02:00.0+ GPU is lost','0000:04:00.0 GPU is lost','GPU-e ']")
+	probetest.WantJSON(t, got, "['+ GPU is lost','GPU-b ','0000:02:00.0+ GPU is lost','0000:04:00.0 GPU is lost','GPU-e ']")
 }
 
 // optional lists every function of the fake that nvmlprobe must do without.
@@ -270,49 +243,49 @@ func testUnsupported(t *testing.T, f fake) {
 			refusals += "fail " + name + " 3\n"
 		}
 	}
-	wantJSON(t, f.cards(t, Full, refusals+cards), want)
+	probetest.WantJSON(t, f.cards(t, probe.Full, refusals+cards), want)
 	bare := newFake(t, f.Helper, optional()...)
-	wantJSON(t, bare.cards(t, Full, cards), want)
-	wantError(t, bare.SetComputeMode(t.Context(), "feed:01:00.0", gpu.ModeExclusive), "cannot set")
+	probetest.WantJSON(t, bare.cards(t, probe.Full, cards), want)
+	probetest.WantError(t, bare.SetComputeMode(t.Context(), "feed:01:00.0", gpu.ModeExclusive), "cannot set")
 }
 
 func testOldDriver(t *testing.T, f fake) {
 	f = newFake(t, f.Helper, "nvmlDeviceGetMemoryInfo_v2", "nvmlDeviceGetComputeRunningProcesses_v3", "nvmlSystemGetProcessName",
 		"nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetNvLinkRemoteDeviceType", "nvmlDeviceGetMigDeviceHandleByIndex")
-	cards := f.cards(t, Occupancy, "gpu a\nused 5\nreserved 1\ncompute 7 2 x\ncompute 8 3 y\nnvlink switch\nnvlink 0000:02:00.0\ngpu b\ngpu c\nslice MIG-c")
-	wantJSON(t, cards[0].MemoryUsedMiB, "6")
-	wantJSON(t, cards[0].Processes, "[{'pid':7,'type':'compute','memory_mib':2},{'pid':8,'type':'compute','memory_mib':3}]")
-	wantJSON(t, cards[0].NVLinks, "{'0000:02:00.0':1,'switch':1}")
-	wantJSON(t, cards[2].Slices, "null")
+	cards := f.cards(t, probe.Occupancy, "gpu a\nused 5\nreserved 1\ncompute 7 2 x\ncompute 8 3 y\nnvlink switch\nnvlink 0000:02:00.0\ngpu b\ngpu c\nslice MIG-c")
+	probetest.WantJSON(t, cards[0].MemoryUsedMiB, "6")
+	probetest.WantJSON(t, cards[0].Processes, "[{'pid':7,'type':'compute','memory_mib':2},{'pid':8,'type':'compute','memory_mib':3}]")
+	probetest.WantJSON(t, cards[0].NVLinks, "{'0000:02:00.0':1,'switch':1}")
+	probetest.WantJSON(t, cards[2].Slices, "null")
 }
 
 func testMIG(t *testing.T, f fake) {
-	cards := f.cards(t, Occupancy, "gpu GPU-a\nslice MIG-1\ninstance 5\ntotal 100\ncompute 5 9 train\nslice MIG-2\nname A100 MIG 1g.5gb\ngpu GPU-b\ngpu GPU-c\nmig 1")
-	wantJSON(t, []bool{cards[0].MIG, cards[1].MIG, cards[2].MIG}, "[true,false,true]")
-	wantJSON(t, cards[0].Slices, `[{'uuid':'MIG-1','name':'NVIDIA Fake','memory_total_mib':100,'memory_used_mib':0,
+	cards := f.cards(t, probe.Occupancy, "gpu GPU-a\nslice MIG-1\ninstance 5\ntotal 100\ncompute 5 9 train\nslice MIG-2\nname A100 MIG 1g.5gb\ngpu GPU-b\ngpu GPU-c\nmig 1")
+	probetest.WantJSON(t, []bool{cards[0].MIG, cards[1].MIG, cards[2].MIG}, "[true,false,true]")
+	probetest.WantJSON(t, cards[0].Slices, `[{'uuid':'MIG-1','name':'NVIDIA Fake','memory_total_mib':100,'memory_used_mib':0,
 		'processes':[{'pid':5,'type':'compute','name':'train','memory_mib':9}],'gpu_instance':5},
 		{'uuid':'MIG-2','name':'A100 MIG 1g.5gb','memory_total_mib':4096,'memory_used_mib':0,'processes':[]}]`)
 }
 
 func testNVLinks(t *testing.T, f fake) {
-	cards := f.cards(t, Occupancy, "gpu a\nnvlink 00000000:0B:00.0\nnvlink 00000000:0B:00.0\ngpu b\nnvlink switch\ngpu c")
-	wantJSON(t, []map[string]int{cards[0].NVLinks, cards[1].NVLinks, cards[2].NVLinks}, "[{'0000:0b:00.0':2},{'switch':1},null]")
+	cards := f.cards(t, probe.Occupancy, "gpu a\nnvlink 00000000:0B:00.0\nnvlink 00000000:0B:00.0\ngpu b\nnvlink switch\ngpu c")
+	probetest.WantJSON(t, []map[string]int{cards[0].NVLinks, cards[1].NVLinks, cards[2].NVLinks}, "[{'0000:0b:00.0':2},{'switch':1},null]")
 }
 
 func testFallback(t *testing.T, f fake) {
 	f.Config.NvidiaSMI = config.Path(script(t, "nvidia-smi", "echo '"+report(smiGPU(1, ""))+"'"))
 	fallsBack := func(p Prober, why string) {
 		t.Helper()
-		if got := probed(t, p, Occupancy); got.Source != "nvidia-smi" || len(got.GPUs) != 1 || !strings.Contains(got.Fallback, why) {
+		if got := probed(t, p, probe.Occupancy); got.Source != "nvidia-smi" || len(got.GPUs) != 1 || !strings.Contains(got.Fallback, why) {
 			t.Errorf("got %+v, want a fallback for %q", got, why)
 		}
 		p.Config.Source = config.NVML
-		_, err := p.Probe(t.Context(), Occupancy)
-		wantError(t, err, why)
+		_, err := p.Probe(t.Context(), probe.Occupancy)
+		probetest.WantError(t, err, why)
 	}
-	check(t, f.SetState("gpu a\ncrash nvmlDeviceGetUUID"))
+	probetest.Check(t, f.SetState("gpu a\ncrash nvmlDeviceGetUUID"))
 	fallsBack(f.Prober, "signal 11")
-	check(t, f.SetState("fail nvmlInit_v2 18"))
+	probetest.Check(t, f.SetState("fail nvmlInit_v2 18"))
 	fallsBack(f.Prober, "version mismatch")
 	fallsBack(withHelper(f.Prober, script(t, "nvmlprobe", "ulimit -v 50000; exec "+f.Helper+` "$@"`)), "nvmlprobe")
 	fallsBack(withHelper(f.Prober, script(t, "nvmlprobe", "echo hello")), "output of nvmlprobe")
@@ -332,8 +305,8 @@ func testHang(t *testing.T, f fake) {
 	mark := filepath.Join(t.TempDir(), "ran")
 	f.Config.NvidiaSMI = config.Path(script(t, "nvidia-smi", "touch "+mark))
 	f.Config.Timeout.Duration = 200 * time.Millisecond
-	check(t, f.SetState("gpu a\nhang nvmlDeviceGetMemoryInfo_v2"))
-	if _, err := f.Probe(t.Context(), Occupancy); !TimedOut(err) || errors.Is(err, ErrNoDriver) || exists(mark) {
+	probetest.Check(t, f.SetState("gpu a\nhang nvmlDeviceGetMemoryInfo_v2"))
+	if _, err := f.Probe(t.Context(), probe.Occupancy); !probe.TimedOut(err) || errors.Is(err, probe.ErrNoDriver) || exists(mark) {
 		t.Errorf("error %v; nvidia-smi ran: %v", err, exists(mark))
 	}
 }
@@ -344,13 +317,13 @@ func testNoDriver(t *testing.T, f fake) {
 	}
 	want := func(noDriver bool) {
 		t.Helper()
-		if _, err := f.Probe(t.Context(), Occupancy); err == nil || errors.Is(err, ErrNoDriver) != noDriver {
+		if _, err := f.Probe(t.Context(), probe.Occupancy); err == nil || errors.Is(err, probe.ErrNoDriver) != noDriver {
 			t.Errorf("got %v, want ErrNoDriver: %v", err, noDriver)
 		}
 	}
-	check(t, f.SetState("crash nvmlInit_v2"))
+	probetest.Check(t, f.SetState("crash nvmlInit_v2"))
 	want(false)
-	check(t, f.SetState("fail nvmlInit_v2 9"))
+	probetest.Check(t, f.SetState("fail nvmlInit_v2 9"))
 	want(true)
 	f.Config.NVML = ""
 	want(true)
@@ -362,20 +335,20 @@ func testNoDriver(t *testing.T, f fake) {
 
 func testComputeMode(t *testing.T, f fake) {
 	const state = "gpu GPU-x\ngpu GPU-y\ngpu GPU-z\nfail nvmlDeviceSetComputeMode 4\ngpu GPU-w\nfail nvmlDeviceGetComputeMode 3"
-	check(t, f.SetState(state))
-	check(t, f.SetComputeMode(t.Context(), "GPU-y", gpu.ModeExclusive))
-	cards := f.cards(t, Occupancy, state)
-	wantJSON(t, []gpu.ComputeMode{cards[0].ComputeMode, cards[1].ComputeMode}, "['default','exclusive_process']")
-	check(t, f.SetComputeMode(t.Context(), cards[1].BusID, gpu.ModeDefault))
-	wantJSON(t, []gpu.ComputeMode{f.ComputeMode("GPU-x"), f.ComputeMode("GPU-y")}, "['','default']")
+	probetest.Check(t, f.SetState(state))
+	probetest.Check(t, f.SetComputeMode(t.Context(), "GPU-y", gpu.ModeExclusive))
+	cards := f.cards(t, probe.Occupancy, state)
+	probetest.WantJSON(t, []gpu.ComputeMode{cards[0].ComputeMode, cards[1].ComputeMode}, "['default','exclusive_process']")
+	probetest.Check(t, f.SetComputeMode(t.Context(), cards[1].BusID, gpu.ModeDefault))
+	probetest.WantJSON(t, []gpu.ComputeMode{f.ComputeMode("GPU-x"), f.ComputeMode("GPU-y")}, "['','default']")
 
-	wantError(t, f.SetComputeMode(t.Context(), "GPU-z", gpu.ModeExclusive), "GPU-z", "Insufficient Permissions")
-	wantError(t, f.SetComputeMode(t.Context(), "GPU-w", gpu.ModeExclusive), "but reports none")
-	wantError(t, f.SetComputeMode(t.Context(), "GPU-none", gpu.ModeExclusive), "no whole GPU")
-	wantError(t, f.SetComputeMode(t.Context(), "GPU-x", "shared"), "no compute mode")
-	wantError(t, f.SetComputeMode(t.Context(), "", ""), "no GPU")
+	probetest.WantError(t, f.SetComputeMode(t.Context(), "GPU-z", gpu.ModeExclusive), "GPU-z", "Insufficient Permissions")
+	probetest.WantError(t, f.SetComputeMode(t.Context(), "GPU-w", gpu.ModeExclusive), "but reports none")
+	probetest.WantError(t, f.SetComputeMode(t.Context(), "GPU-none", gpu.ModeExclusive), "no whole GPU")
+	probetest.WantError(t, f.SetComputeMode(t.Context(), "GPU-x", "shared"), "no compute mode")
+	probetest.WantError(t, f.SetComputeMode(t.Context(), "", ""), "no GPU")
 	f.Config.Source = config.Simulate
-	wantError(t, f.SetComputeMode(t.Context(), "GPU-x", gpu.ModeExclusive), "simulated")
+	probetest.WantError(t, f.SetComputeMode(t.Context(), "GPU-x", gpu.ModeExclusive), "simulated")
 }
 
 // BenchmarkProbe shows all that a probe costs beside the driver's own time.
@@ -385,8 +358,8 @@ func BenchmarkProbe(b *testing.B) {
 	for i := range 8 {
 		state += fmt.Sprintf("gpu GPU-%d\n", i)
 	}
-	check(b, f.SetState(state))
+	probetest.Check(b, f.SetState(state))
 	for b.Loop() {
-		probed(b, f.Prober, Occupancy)
+		probed(b, f.Prober, probe.Occupancy)
 	}
 }

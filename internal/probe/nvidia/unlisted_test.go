@@ -1,4 +1,4 @@
-package probe
+package nvidia
 
 import (
 	"fmt"
@@ -7,7 +7,9 @@ import (
 	"testing"
 
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/probe/pci"
+	"github.com/gpulease/gpulease/internal/probe/probetest"
 )
 
 func TestCardsOnTheBusButNotInTheDriver(t *testing.T) {
@@ -36,7 +38,7 @@ func TestCardsOnTheBusButNotInTheDriver(t *testing.T) {
 func TestACardWithoutAnAddressIsNotCountedTwice(t *testing.T) {
 	inventory := gpu.Inventory{GPUs: []gpu.Device{{BusID: pci.After(""), Health: gpu.Health{Lost: "GPU is lost"}}}}
 	addUnlisted(&inventory, []pci.Card{{BusID: "0000:01:00.0", Driver: "nvidia"}}, func(string) bool { return false })
-	wantJSON(t, inventory.GPUs, "[{'bus_id':'+','lost':'GPU is lost'}]")
+	probetest.WantJSON(t, inventory.GPUs, "[{'bus_id':'+','lost':'GPU is lost'}]")
 }
 
 func TestAProbeComparesWithSysfs(t *testing.T) {
@@ -48,15 +50,15 @@ func TestAProbeComparesWithSysfs(t *testing.T) {
 		"feed:03:00.0": {"driver": "../drivers/vfio-pci"},
 	} {
 		dir := filepath.Join(p.pciDevices(), busID)
-		check(t, os.MkdirAll(dir, 0o755))
+		probetest.Check(t, os.MkdirAll(dir, 0o755))
 		for name, value := range map[string]string{"vendor": "0x10de", "class": "0x030200", "device": "0x2330"} {
-			check(t, os.WriteFile(filepath.Join(dir, name), []byte(value+"\n"), 0o644))
+			probetest.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(value+"\n"), 0o644))
 		}
 		for name, target := range links {
-			check(t, os.Symlink(target, filepath.Join(dir, name)))
+			probetest.Check(t, os.Symlink(target, filepath.Join(dir, name)))
 		}
 	}
-	inventory := probed(t, p, Occupancy)
-	wantJSON(t, inventory.GPUs[1:], "[{'bus_id':'feed:02:00.0','lost':'it is on the PCI bus, but the driver does not list it'}]")
-	wantJSON(t, inventory.Unused, "[{'BusID':'feed:03:00.0','Driver':'vfio-pci'}]")
+	inventory := probed(t, p, probe.Occupancy)
+	probetest.WantJSON(t, inventory.GPUs[1:], "[{'bus_id':'feed:02:00.0','lost':'it is on the PCI bus, but the driver does not list it'}]")
+	probetest.WantJSON(t, inventory.Unused, "[{'BusID':'feed:03:00.0','Driver':'vfio-pci'}]")
 }
