@@ -19,12 +19,14 @@ type setupSGECmd struct {
 	Queue   []string `required:"" placeholder:"QUEUE" help:"The cluster queues that reach the GPU hosts."`
 	Per     string   `placeholder:"job|slot" help:"Book -l gpu=N once for a job, or once for each slot. The default keeps an existing consumable as it is, and is job for a new one."`
 	Replace bool     `help:"Replace the queues' prolog and epilog instead of chaining them."`
+	Force   bool     `help:"Go ahead although some jobs would not run as they do now."`
 	Undo    bool     `help:"Take gpulease out of the queues again."`
 	Apply   bool     `help:"Make the changes."`
 }
 
 func (c *setupSGECmd) Validate() error {
-	if c.Per = strings.ToLower(c.Per); c.Per != "" && c.Per != "job" && c.Per != "slot" {
+	c.Per = strings.ToLower(c.Per)
+	if c.Per != "" && c.Per != "job" && c.Per != "slot" {
 		return errors.New("--per must be job or slot")
 	}
 	return nil
@@ -41,7 +43,7 @@ func (c *setupSGECmd) Run(a *app) error {
 	}
 	setup := sgesetup.Setup{
 		Client: client, Tree: n.Tree, Config: n.Config, Runner: &plan.Runner{Out: a.stdout, Apply: c.Apply},
-		Queues: c.Queue, Per: c.Per, Replace: c.Replace,
+		Queues: c.Queue, Per: c.Per, Replace: c.Replace, Force: c.Force,
 	}
 	if c.Undo {
 		return setup.Undo(a.ctx)

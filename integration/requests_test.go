@@ -58,7 +58,7 @@ func TestOtherNamesAndSlotsAsGPUs(t *testing.T) {
 	c.Write("prefix/etc/gpulease.toml", "resource = \"gpu_card\"\n"+c.Read("prefix/etc/gpulease.toml"))
 	c.Root().MustSh(`qconf -sq all.q | sed 's/^qname.*/qname gpu.q/; s/^slots.*/slots 4/' >q; qconf -Aq q
 		qconf -sc >c; echo 'gpu g INT <= YES YES 0 0' >>c; qconf -Mc c; qconf -mattr exechost complex_values gpu=9 node1`)
-	c.Setup("--queue", "gpu.q")
+	c.Setup("--queue", "gpu.q", "--force")
 	expectCounts(t, c, map[string]int{"-q all.q -l gpu_card=2": 2, "-q all.q -l gpu=1": 0})
 	// The scheduler counts gpu.q's slots apart from the consumable, and would overbook the host with both at once.
 	expectCounts(t, c, map[string]int{"-q gpu.q": 1, "-q gpu.q -pe smp 3": 3})

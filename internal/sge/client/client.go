@@ -82,6 +82,11 @@ type Listed struct {
 	Submitted string          `xml:"JB_submission_time"` // only while the job waits
 	Requests  []ListedRequest `xml:"hard_request"`
 	Queues    []string        `xml:"hard_req_queue"`
+
+	// Open Cluster Scheduler has another name for the time, and requests for one scope of a parallel job.
+	TaskSubmitted  string          `xml:"JAT_submission_time"`
+	MasterRequests []ListedRequest `xml:"master_hard_request"`
+	SlaveRequests  []ListedRequest `xml:"slave_hard_request"`
 }
 
 // ListedRequest is a hard request, spelt as the user typed it.

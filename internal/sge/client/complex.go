@@ -18,9 +18,15 @@ type Names struct {
 	Launcher string
 }
 
+// ComplexNames derives every name from the resource's.
 func ComplexNames(resource config.Name) Names {
 	r := string(resource)
 	return Names{r, r + "_free", r + "_total", r + "_mem", r + "_type", r + "_cc", r + "_state", r + "_time", r + "_launcher"}
+}
+
+// Reported lists the complexes, other than the resource itself, whose values come from the sensor alone.
+func (n Names) Reported() []string {
+	return []string{n.Free, n.Total, n.Memory, n.Model, n.Capability, n.State, n.Time}
 }
 
 // Definitions gives each complex as set-up defines it.
@@ -38,7 +44,7 @@ func (n Names) Definitions(per Consumption) Complexes {
 		define(n.State, "STRING", "==", "NO", None),
 		define(n.Time, "DOUBLE", "<=", "NO", "0"),
 	}
-	all[0][ColumnConsumable] = per.String()
+	all[0][columnConsumable] = per.String()
 	return all
 }
 
@@ -46,19 +52,49 @@ func (n Names) Definitions(per Consumption) Complexes {
 type ComplexEntry []string
 
 const (
-	ColumnName, ColumnType, ColumnRelation, ColumnConsumable, columnDefault = 0, 2, 3, 5, 6
-	ColumnCount                                                             = 8
+	columnName = iota
+	columnShortcut
+	columnType
+	columnRelation
+	columnRequestable
+	columnConsumable
+	columnDefault
+	columnCount = 8
 )
 
+// String is the entry as a line for qconf -Mc.
 func (e ComplexEntry) String() string { return strings.Join(e, " ") }
 
-func (e ComplexEntry) Consumption() Consumption {
+func (e ComplexEntry) column(i int) string {
 	if e == nil {
-		return NotConsumed
+		return ""
 	}
-	return parseConsumption(e[ColumnConsumable])
+	return e[i]
 }
 
+// Name is the complex's full name. Like the other columns, it is empty for a nil entry.
+func (e ComplexEntry) Name() string { return e.column(columnName) }
+
+// Shortcut is the other name by which a job can ask for the complex.
+func (e ComplexEntry) Shortcut() string { return e.column(columnShortcut) }
+
+// Type is INT, RSMAP, STRING and so on.
+func (e ComplexEntry) Type() string { return e.column(columnType) }
+
+// Requestable is YES, NO or FORCED.
+func (e ComplexEntry) Requestable() string { return e.column(columnRequestable) }
+
+// AsConsumable returns a copy that is booked in the given way.
+func (e ComplexEntry) AsConsumable(how Consumption) ComplexEntry {
+	e = slices.Clone(e)
+	e[columnConsumable], e[columnRelation] = how.String(), "<="
+	return e
+}
+
+// Consumption says how the complex is booked.
+func (e ComplexEntry) Consumption() Consumption { return parseConsumption(e.column(columnConsumable)) }
+
+// ByDefault is what is booked for a job that does not name the complex.
 func (e ComplexEntry) ByDefault() Charge {
 	if e.Consumption() == NotConsumed {
 		return Charge{}
@@ -69,17 +105,20 @@ func (e ComplexEntry) ByDefault() Charge {
 	return Charge{}
 }
 
+// Complexes is the output of qconf -sc.
 type Complexes []ComplexEntry
 
+// Complexes asks the qmaster for all complexes.
 func (c Client) Complexes(ctx context.Context) (Complexes, error) {
 	out, err := c.Run(ctx, "qconf", "-sc")
 	return ParseComplexes(out), err
 }
 
+// ParseComplexes reads the output of qconf -sc.
 func ParseComplexes(data []byte) Complexes {
 	var all Complexes
 	for line := range strings.Lines(string(data)) {
-		if columns := strings.Fields(line); len(columns) >= ColumnCount && line[0] != '#' {
+		if columns := strings.Fields(line); len(columns) >= columnCount && line[0] != '#' {
 			all = append(all, columns)
 		}
 	}
@@ -88,7 +127,7 @@ func ParseComplexes(data []byte) Complexes {
 
 // Find returns nil if there is no such complex.
 func (c Complexes) Find(name string) ComplexEntry {
-	if i := slices.IndexFunc(c, func(e ComplexEntry) bool { return e[ColumnName] == name }); i >= 0 {
+	if i := slices.IndexFunc(c, func(e ComplexEntry) bool { return e.Name() == name }); i >= 0 {
 		return c[i]
 	}
 	return nil
@@ -96,13 +135,14 @@ func (c Complexes) Find(name string) ComplexEntry {
 
 // With returns a copy in which a complex is defined anew, or removed if entry is nil.
 func (c Complexes) With(name string, entry ComplexEntry) Complexes {
-	c = slices.DeleteFunc(slices.Clone(c), func(e ComplexEntry) bool { return e[ColumnName] == name })
+	c = slices.DeleteFunc(slices.Clone(c), func(e ComplexEntry) bool { return e.Name() == name })
 	if entry != nil {
 		c = append(c, entry)
 	}
 	return c
 }
 
+// String is the input of qconf -Mc.
 func (c Complexes) String() string {
 	var lines strings.Builder
 	for _, e := range c {

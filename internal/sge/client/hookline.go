@@ -12,6 +12,7 @@ import (
 // relation says what a hook does with the command that the queue had before.
 type relation string
 
+// The relations, as options of a hook line.
 const (
 	Chained   relation = "--then"        // run the queue's own first
 	Inherited relation = "--then-global" // run first what the queue took from the cluster's or the host's configuration
@@ -30,8 +31,10 @@ type HookLine struct {
 	Old       []string
 }
 
+const asRoot = "root@"
+
+// The programs in libexec that a queue's settings name.
 const (
-	asRoot   = "root@"
 	Launcher = "launch"
 	Starter  = "starter"
 )
@@ -43,6 +46,7 @@ func StartsSafely(setting string) bool {
 	return strings.HasPrefix(first, asRoot) && IsOurs(first, Launcher)
 }
 
+// Format writes the setting for a hook, "prolog" or "epilog".
 func (h HookLine) Format(tree install.Tree, hook string) string {
 	words := []string{asRoot + tree.Libexec(Launcher), hook}
 	if h.ByDefault != (Charge{}) {
@@ -86,7 +90,8 @@ func ParseArguments(args []string) (HookLine, error) {
 		case "--default":
 			amount, per, _ := strings.Cut(args[1], "/")
 			n, err := strconv.ParseFloat(amount, 64)
-			if h.ByDefault = (Charge{n, parseConsumption(per)}); err != nil || h.ByDefault.Per == NotConsumed {
+			h.ByDefault = Charge{n, parseConsumption(per)}
+			if err != nil || h.ByDefault.Per == NotConsumed {
 				return h, fmt.Errorf("the hook's --default is %q; write it as 1/JOB or 1/YES", args[1])
 			}
 		default:

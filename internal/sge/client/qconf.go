@@ -7,8 +7,10 @@ import (
 	"strings"
 )
 
+// None is how qconf writes an empty value.
 const None = "NONE"
 
+// IsNone reports whether a value is empty, in any spelling.
 func IsNone(value string) bool { return value == "" || strings.EqualFold(value, None) }
 
 // Setting is one "name value" line of qconf's output.
@@ -17,6 +19,7 @@ type Setting struct{ Name, Value string }
 // Settings is a queue, a host or a configuration, in qconf's order.
 type Settings []Setting
 
+// ParseSettings reads the output of qconf, and joins continued lines.
 func ParseSettings(data []byte) Settings {
 	var all Settings
 	continued := false
@@ -39,11 +42,23 @@ func ParseSettings(data []byte) Settings {
 	return all
 }
 
+// Get returns a value, or "" if there is no such line.
 func (s Settings) Get(name string) string {
 	if i := slices.IndexFunc(s, func(s Setting) bool { return s.Name == name }); i >= 0 {
 		return s[i].Value
 	}
 	return ""
+}
+
+// Values joins the values of all lines that have one of the names, a line each.
+func (s Settings) Values(names ...string) string {
+	var values strings.Builder
+	for _, line := range s {
+		if slices.Contains(names, line.Name) {
+			values.WriteString(line.Value + "\n")
+		}
+	}
+	return values.String()
 }
 
 // With returns a copy with one value changed. An empty value removes the line.
@@ -55,6 +70,7 @@ func (s Settings) With(name, value string) Settings {
 	return s
 }
 
+// String is the settings as a file for qconf.
 func (s Settings) String() string {
 	var lines strings.Builder
 	for _, line := range s {
@@ -63,6 +79,7 @@ func (s Settings) String() string {
 	return lines.String()
 }
 
+// Show runs qconf with an option that prints settings, such as -sq.
 func (c Client) Show(ctx context.Context, args ...string) (Settings, error) {
 	out, err := c.Run(ctx, "qconf", args...)
 	return ParseSettings(out), err

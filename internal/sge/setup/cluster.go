@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -56,23 +57,37 @@ func gpuHosts(loads map[string]client.Settings, n client.Names, every time.Durat
 func waitingJobs(jobs []client.Listed, cfg config.Config, resource client.ComplexEntry) []status.Waiter {
 	waiters := []status.Waiter{}
 	for _, job := range jobs {
-		b := client.Booking{Master: true, Slots: map[string]int{"": job.Slots}}
-		if len(job.Queues) == 1 {
-			queue, _, _ := strings.Cut(job.Queues[0], "@")
-			b.Slots = map[string]int{queue: job.Slots}
-		}
-		for _, r := range job.Requests {
-			b.Requests = append(b.Requests, jobfile.Request{Name: r.Name, Amount: typedAmount(r.Value), Consumable: int(resource.Consumption())})
-		}
-		request, err := b.Request(cfg, func() (client.Charge, error) { return resource.ByDefault(), nil })
-		if err != nil || request.Count == 0 {
+		count := countGPUs(job, cfg, resource)
+		if count == 0 {
 			continue
 		}
 		holder := status.Holder{Job: strings.TrimSuffix(job.ID+"."+job.Tasks, "."), JobName: job.Name, User: job.Owner}
-		holder.Since, _ = time.ParseInLocation("2006-01-02T15:04:05", job.Submitted, time.Local)
-		waiters = append(waiters, status.Waiter{Holder: holder, Count: request.Count})
+		holder.Since, _ = time.ParseInLocation("2006-01-02T15:04:05", cmp.Or(job.Submitted, job.TaskSubmitted), time.Local)
+		waiters = append(waiters, status.Waiter{Holder: holder, Count: count})
 	}
 	return waiters
+}
+
+// countGPUs is how many GPUs a listed job asks for.
+func countGPUs(job client.Listed, cfg config.Config, resource client.ComplexEntry) int {
+	queue := job.Queue
+	if queue == "" && len(job.Queues) == 1 {
+		queue = job.Queues[0]
+	}
+	queue, _, _ = strings.Cut(queue, "@")
+	count := func(slots int, master bool, requests []client.ListedRequest) int {
+		b := client.Booking{Master: master, Slots: map[string]int{queue: slots}}
+		for _, r := range slices.Concat(job.Requests, requests) {
+			b.Requests = append(b.Requests, jobfile.Request{Name: r.Name, Amount: typedAmount(r.Value), Consumable: int(resource.Consumption())})
+		}
+		request, _ := b.Request(cfg, func() (client.Charge, error) { return resource.ByDefault(), nil })
+		return request.Count
+	}
+	isGPU := func(r client.ListedRequest) bool { return r.Name == string(cfg.Resource) }
+	if !slices.ContainsFunc(slices.Concat(job.MasterRequests, job.SlaveRequests), isGPU) {
+		return count(job.Slots, true, nil)
+	}
+	return count(1, true, job.MasterRequests) + count(job.Slots-1, false, job.SlaveRequests)
 }
 
 // typedAmount reads an amount as a user typed it: 2, 0.5, 0x2, or nothing but the name, which is 1.

@@ -73,7 +73,8 @@ func replay(b *testing.B, hosts int) client.Client {
 		"qconf": `case $1 in -se) f=host ;; -sconf) f=global ;; *) f=$1 ;; esac; exec cat "${0%/*}/answer$f"`,
 		"qhost": `exec cat "${0%/*}/loads"`, "qselect": `exec cat "${0%/*}/instances"`, "qstat": "echo '<job_info/>'",
 		"loads": string(loadsAt(hosts, now)), "instances": instances.String(),
-		"answer-sql": "all.q\n", "answer-sconfl": "", "answer-ss": strings.ReplaceAll(instances.String(), "all.q@", ""),
+		"answer-sql": "all.q\n", "answer-sconfl": "", "answer-spl": "", "answer-sckptl": "", "answer-sh": "", "answer-help": "SGE 8.1.9\n",
+		"answer-ss":    strings.ReplaceAll(instances.String(), "all.q@", ""),
 		"answer-sc":    string(recorded(b, "qconf-sc.txt")) + client.ComplexNames("gpu").Definitions(client.PerJob).String(),
 		"answerglobal": "load_report_time 00:10:00\nload_sensor " + tree.Libexec("loadsensor") + "\n",
 		"answerhost":   fmt.Sprintf("complex_values gpu=4\nload_values load_avg=1,gpu_total=4,gpu_state=%s,gpu_time=%d\n", recordedDigest, now.Unix()),
@@ -116,6 +117,26 @@ func BenchmarkRecordedHosts(b *testing.B) {
 					}
 				}
 			})
+		}
+	}
+}
+
+func TestWaitingJobsOfOpenClusterScheduler(t *testing.T) {
+	for _, release := range []string{"9.0.13", "9.1.4"} {
+		jobs, err := client.ParseJobs(recorded(t, "qstat-r-scopes-"+release+".xml"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var counts []int
+		for _, w := range waitingJobs(jobs, config.Default(), strings.Fields("gpu gpu RSMAP <= YES YES 0 0")) {
+			counts = append(counts, w.Count)
+			if w.Since.Year() != 2026 {
+				t.Errorf("%s: job %s waits since %v", release, w.Job, w.Since)
+			}
+		}
+		// Four slots each, with 2 GPUs for the master, 1 for each slave, and 1 for each slot.
+		if got := fmt.Sprint(counts); got != "[2 3 4]" {
+			t.Errorf("%s: got %s GPUs", release, got)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package setup
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -9,85 +8,96 @@ import (
 
 	"github.com/gpulease/gpulease/internal/plan"
 	"github.com/gpulease/gpulease/internal/sge/client"
-	"github.com/gpulease/gpulease/internal/sys/files"
-	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
-// hookSteps points the queues' epilog, prolog and starter_method at us, for all hosts and
-// in each override. The prolog records the earlier starter, so it goes in before ours does.
-func (s Setup) hookSteps(at site, byDefault client.Charge) (steps []plan.Step, err error) {
-	for _, queue := range at.queues {
-		starters := parseOverrides(queue.Get("starter_method"))
-		for _, hook := range []string{"epilog", "prolog"} {
-			have := parseOverrides(queue.Get(hook))
-			for _, scope := range scopes(at, hook, have, starters) {
-				line := wantedLine(at, hook, scope, have, s.Replace)
-				if hook == "prolog" {
-					line.ByDefault = byDefault
-					if method := cmp.Or(starters.Get(scope), starters.Get("")); !client.IsOurs(method, client.Starter) {
-						line.Starter = strings.TrimPrefix(method, client.None)
-					}
-					if path := rival(line); path != "" {
-						return nil, fmt.Errorf("the prolog %s of %s assigns GPUs too; set legacy_locks in the configuration, then add --replace (see \"Switching from sge-gpuprolog\" in the manual)",
-							path, queue.Get("qname"))
-					}
-				}
-				if wanted := line.Format(s.Tree, hook); have.Get(scope) != wanted {
-					steps = append(steps, s.queueStep(queue, scope, hook, wanted))
-				}
+const starterMethod = "starter_method"
+
+// hookSteps points a queue's epilog, prolog and starter_method at us. The prolog records the
+// earlier starter, so it goes in before ours does. A host that is down may lack our programs, and keeps what it has.
+func (s Setup) hookSteps(at site, q queue, byDefault client.Charge) (steps []plan.Step) {
+	hosts, starters := at.withLeftOut().hostsOf(q), q.overrides(starterMethod)
+	useStarter := starterPurpose(at, q) != "" || slices.ContainsFunc(starters, func(s client.Setting) bool { return isOurStarter(s.Value) })
+	wantedValue := func(name, have, inherited, starter string) string {
+		if name == starterMethod {
+			return s.Tree.Libexec(client.Starter)
+		}
+		line := wantedLine(have, inherited, s.Replace)
+		if name == "prolog" {
+			line.ByDefault, line.Starter = byDefault, ""
+			if useStarter {
+				line.Starter = siteStarter(starter, have)
 			}
 		}
-		for _, method := range starters {
-			if wanted := s.Tree.Libexec(client.Starter); method.Value != wanted {
-				steps = append(steps, s.queueStep(queue, method.Name, "starter_method", wanted))
+		return line.Format(s.Tree, name)
+	}
+	for _, name := range []string{"epilog", "prolog", starterMethod} {
+		if name == starterMethod && !useStarter {
+			continue
+		}
+		have := q.overrides(name)
+		var wanted client.Settings
+		for _, scope := range have {
+			value := wantedValue(name, scope.Value, at.global.Get(name), cmp.Or(starters.Get(scope.Name), starters.Get("")))
+			wanted = append(wanted, client.Setting{Name: scope.Name, Value: value})
+		}
+		// A host's own configuration, or a starter in another scope, can call for a line of its own.
+		for _, h := range hosts {
+			value := h.resolve(have)
+			if at.isLeftOut(h.name) {
+				value = earlierValue(value, h.setting(q, "prolog"))
+			} else if h.report.up || isOurHook(h.setting(q, "prolog")) {
+				value = wantedValue(name, value, h.configured(at.global, name), h.resolve(starters))
+			}
+			if h.resolve(wanted) != value {
+				wanted = slices.DeleteFunc(wanted, func(s client.Setting) bool { return h.is(s.Name) })
+				wanted = append(wanted, client.Setting{Name: h.name, Value: value})
+			}
+		}
+		for _, scope := range slices.Backward(wanted) { // the line for all hosts comes last
+			if have.Get(scope.Name) != scope.Value {
+				steps = append(steps, s.queueStep(q, scope.Name, name, scope.Value))
 			}
 		}
 	}
-	return steps, nil
+	return steps
 }
 
-// scopes lists where a hook needs a line of its own: "" for the whole queue, and each host
-// or group that has its own hook, in the queue or in its configuration, or its own starter.
-func scopes(at site, hook string, have, starters client.Settings) (all []string) {
-	add := func(scope string) {
-		if !slices.Contains(all, scope) {
-			all = append(all, scope)
+// starterPurpose says why a queue needs our starter, or nothing if it does not.
+func starterPurpose(at site, q queue) string {
+	for _, h := range at.hostsOf(q) {
+		if slices.ContainsFunc(parseList(h.setting(q, "pe_list")), func(name string) bool { return hasTasks(at.environments[name]) }) {
+			return "give the tasks of parallel jobs their GPUs"
+		}
+		if h.config.Job.CPUNice.Value != 0 {
+			return "apply job.cpu_nice"
 		}
 	}
-	for _, s := range have {
-		add(s.Name)
-	}
-	if hook == "prolog" {
-		for _, s := range starters {
-			add(s.Name)
-		}
-	}
-	if client.IsNone(have.Get("")) {
-		for _, host := range at.hosts {
-			if host.local.Get(hook) != "" {
-				add(host.name)
-			}
-		}
-	}
-	return all
+	return ""
 }
 
-// wantedLine keeps what ran in a scope before: a queue's hook hides the configuration's.
-func wantedLine(at site, hook, scope string, have client.Settings, replace bool) client.HookLine {
-	setting := cmp.Or(have.Get(scope), have.Get(""))
+func isOurStarter(method string) bool { return client.IsOurs(method, client.Starter) }
+
+// siteStarter is the site's own starter_method, or "". Once ours has its place, the prolog's line names it.
+func siteStarter(method, prolog string) string {
+	if isOurStarter(method) {
+		line, _ := client.ParseHookLine(prolog)
+		return line.Starter
+	}
+	if client.IsNone(method) {
+		return ""
+	}
+	return method
+}
+
+// wantedLine keeps what ran before: the queue's hook or, without one, that of the configuration.
+func wantedLine(setting, inherited string, replace bool) client.HookLine {
 	line, ours := client.ParseHookLine(setting)
 	switch {
 	case ours:
 	case !client.IsNone(setting):
 		line = client.HookLine{Relation: client.Chained, Old: strings.Fields(setting)}
-	default:
-		var host execHost
-		if i := slices.IndexFunc(at.hosts, func(h execHost) bool { return install.ShortHost(h.name) == install.ShortHost(scope) }); i >= 0 {
-			host = at.hosts[i]
-		}
-		if setting = host.effective(at.global, hook); !client.IsNone(setting) {
-			line = client.HookLine{Relation: client.Inherited, Old: strings.Fields(setting)}
-		}
+	case !client.IsNone(inherited):
+		line = client.HookLine{Relation: client.Inherited, Old: strings.Fields(inherited)}
 	}
 	if replace && line.Relation == client.Inherited {
 		line.Old = nil
@@ -97,56 +107,65 @@ func wantedLine(at site, hook, scope string, have client.Settings, replace bool)
 	return line
 }
 
-// rival returns the path of a chained script that assigns GPUs by lock directories.
-// It can tell only where the script is readable on this host.
-func rival(line client.HookLine) string {
-	if len(line.Old) == 0 || line.Relation == client.Replaced {
-		return ""
-	}
-	path := line.Old[0][strings.Index(line.Old[0], "@")+1:]
-	script, _ := files.Read(path, 1<<20)
-	if bytes.Contains(script, []byte("lock-gpu")) || bytes.Contains(script, []byte("lock_device")) {
-		return path
-	}
-	return ""
-}
-
-func (s Setup) queueStep(queue client.Settings, scope, name, value string) plan.Step {
-	target := strings.TrimSuffix(queue.Get("qname")+"@"+scope, "@")
+// queueStep sets a queue's value in a scope. An empty value removes the scope's own.
+func (s Setup) queueStep(q queue, scope, name, value string) plan.Step {
 	if value == "" {
-		return qconfStep(s.Client, fmt.Sprintf("let %s have the queue's %s", target, name), "-purge", "queue", name, target)
+		return qconfStep(s.Client, fmt.Sprintf("let %s have the queue's %s", q.at(scope), name), "-purge", "queue", name, q.at(scope))
 	}
-	return qconfStep(s.Client, fmt.Sprintf("set the %s of %s", name, target), "-mattr", "queue", name, value, target)
+	return qconfStep(s.Client, fmt.Sprintf("set the %s of %s", name, q.at(scope)), "-mattr", "queue", name, value, q.at(scope))
 }
 
-// unhookSteps restores what hookSteps changed, from what the hook lines record.
-func (s Setup) unhookSteps(queue client.Settings) (steps []plan.Step) {
-	prologs := parseOverrides(queue.Get("prolog"))
-	for _, method := range parseOverrides(queue.Get("starter_method")) {
-		if client.IsOurs(method.Value, client.Starter) {
-			line, _ := client.ParseHookLine(cmp.Or(prologs.Get(method.Name), prologs.Get("")))
-			steps = append(steps, s.queueStep(queue, method.Name, "starter_method", cmp.Or(line.Starter, client.None)))
+// unhookSteps restores what hookSteps changed, from what the hook lines record. Other values are the site's, and stay.
+func (s Setup) unhookSteps(at site, q queue) (steps []plan.Step) {
+	hosts := at.hostsOf(q)
+	for _, name := range []string{starterMethod, "prolog", "epilog"} {
+		have := q.overrides(name)
+		var restored client.Settings
+		for _, scope := range have {
+			value := earlierValue(scope.Value, prologIn(q, scope.Name, hosts))
+			restored = append(restored, client.Setting{Name: scope.Name, Value: value})
 		}
-	}
-	for _, hook := range []string{"prolog", "epilog"} {
-		var forAll string
-		for _, have := range parseOverrides(queue.Get(hook)) {
-			line, ours := client.ParseHookLine(have.Value)
-			old := have.Value
-			if ours && (len(line.Old) == 0 || line.Relation == client.Inherited) {
-				old = client.None
-			} else if ours {
-				old = strings.Join(line.Old, " ")
-			}
-			if have.Name == "" {
-				forAll = old
-			} else if old == forAll {
-				old = ""
-			}
-			if ours {
-				steps = append(steps, s.queueStep(queue, have.Name, hook, old))
+		if slices.Equal(restored, have) {
+			continue
+		}
+		for i, scope := range restored {
+			// A host's own line goes if it only repeats what the host gets anyway.
+			others := slices.Delete(slices.Clone(restored), i, i+1)
+			if slices.ContainsFunc(hosts, func(h execHost) bool { return h.is(scope.Name) && h.resolve(others) == scope.Value }) {
+				steps = append(steps, s.queueStep(q, scope.Name, name, ""))
+			} else if scope != have[i] {
+				steps = append(steps, s.queueStep(q, scope.Name, name, scope.Value))
 			}
 		}
 	}
 	return steps
+}
+
+// earlierValue is the setting that a hook line or our starter took the place of. Any other is returned as it is.
+func earlierValue(setting, prolog string) string {
+	line, ours := client.ParseHookLine(setting)
+	switch {
+	case isOurStarter(setting):
+		return cmp.Or(siteStarter(setting, prolog), client.None)
+	case !ours:
+		return setting
+	case len(line.Old) == 0 || line.Relation == client.Inherited:
+		return client.None
+	}
+	return strings.Join(line.Old, " ")
+}
+
+// prologIn is the prolog line that records the earlier starter of a scope.
+func prologIn(q queue, scope string, hosts []execHost) string {
+	prologs := q.overrides("prolog")
+	if line := prologs.Get(scope); line != "" {
+		return line
+	}
+	for _, h := range hosts {
+		inGroup := slices.Contains(h.groups, scope) && q.overrides(starterMethod).Get(h.name) == ""
+		if h.is(scope) || inGroup && isOurHook(h.resolve(prologs)) {
+			return h.resolve(prologs)
+		}
+	}
+	return prologs.Get("")
 }

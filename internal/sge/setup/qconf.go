@@ -56,3 +56,11 @@ func loadFile(ctx context.Context, c client.Client, option, name, content string
 	_, err = c.Run(ctx, "qconf", option, path)
 	return err
 }
+
+// parseList reads a list of names or paths, with commas or spaces between them.
+func parseList(setting string) []string {
+	if client.IsNone(setting) {
+		return nil
+	}
+	return strings.FieldsFunc(setting, func(r rune) bool { return r == ',' || r == ' ' })
+}

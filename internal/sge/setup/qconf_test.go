@@ -28,17 +28,14 @@ func TestRecordedQconf(t *testing.T) {
 func TestExistingComplexesAreKept(t *testing.T) {
 	n := client.ComplexNames("gpu")
 	have := client.ParseComplexes([]byte("gpu g DOUBLE <= YES YES 0.5 100\ngpu_type t STRING == YES NO NONE 0"))
-	wanted, changed, err := wantedComplexes(have, n, "")
-	if err != nil || len(changed) != 6 || wanted.Find("gpu").String() != "gpu g DOUBLE <= YES YES 0.5 100" {
-		t.Errorf("got %v, %v", wanted, err)
-	}
-	if _, _, err := wantedComplexes(client.ParseComplexes([]byte("gpu g BOOL == YES NO 0 0")), n, ""); err == nil {
-		t.Error("a BOOL is taken for a count")
+	wanted, changed := wantedComplexes(have, n, "")
+	if len(changed) != 6 || wanted.Find("gpu").String() != "gpu g DOUBLE <= YES YES 0.5 100" {
+		t.Errorf("got %v", wanted)
 	}
 }
 
 func TestWhatSetupSavedOpensWhole(t *testing.T) {
-	want := undoRecord{1, map[string]string{"gpu": "gpu g INT <= YES YES 0 0", "gpu_free": ""}, map[string]string{"node1": "2", "node2": ""}}
+	want := undoRecord{1, map[string]string{"gpu": "gpu g INT <= YES YES 0 0", "gpu_free": ""}, map[string]string{"node1": "2", "node2": ""}, map[string]string{}, map[string]string{}}
 	if got, err := readUndoRecord("../testdata/original-v1.json"); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -52,13 +49,14 @@ func FuzzQconf(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, s := range client.ParseSettings(data) {
 			parsePairs(s.Value)
+			choosesGPUs(s.Value)
 			for _, override := range parseOverrides(s.Value) {
 				client.ParseHookLine(override.Value)
 			}
 		}
 		all := client.ParseComplexes(data)
-		wanted, _, err := wantedComplexes(all, client.ComplexNames("gpu"), "job")
-		if err == nil && wanted.Find("gpu").Consumption() != client.PerJob {
+		wanted, _ := wantedComplexes(all, client.ComplexNames("gpu"), "job")
+		if wanted.Find("gpu").Consumption() != client.PerJob {
 			t.Errorf("got %v", wanted.Find("gpu"))
 		}
 	})

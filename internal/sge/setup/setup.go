@@ -1,15 +1,17 @@
 // Package setup sets Grid Engine up, undoes that, checks it, and reads the cluster's view.
+//
+// Set-up and doctor share one survey of the site, and one review of what it found.
 package setup
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/plan"
@@ -29,210 +31,165 @@ type Setup struct {
 	Per string
 	// Replace takes the place of the queues' prolog and epilog instead of chaining them.
 	Replace bool
+	// Force goes ahead where the review would refuse.
+	Force bool
 }
 
-func (s Setup) read(ctx context.Context) (site, error) {
+func (s Setup) survey(ctx context.Context) (site, error) {
 	if strings.ContainsAny(s.Tree.Prefix, " \t\n,[]=$@\"'\\;&|<>()*?`") {
 		return site{}, fmt.Errorf("a queue's settings cannot hold the path %q; install gpulease where the path has no space or punctuation", s.Tree.Prefix)
 	}
-	all, err := readQueues(ctx, s.Client)
+	at, err := survey(ctx, s.Client, s.Tree, s.Config.Resource, func(q queue) bool { return slices.Contains(s.Queues, q.name) })
 	if err != nil {
-		return site{}, err
+		return at, err
 	}
-	return readSite(ctx, s.Client, all, s.Queues)
+	return at, checkQueueNames(at, s.Queues)
+}
+
+func (s Setup) refusal(f findings) error {
+	if s.Force {
+		return nil
+	}
+	return f.refusal()
+}
+
+func (s Setup) note(all findings) {
+	for _, f := range all {
+		s.Runner.Note(fmt.Sprintf("%s: %s. Fix: %s", f.topic(), f.text, f.fullFix()))
+	}
 }
 
 // Install plans, and perhaps takes, the steps after which GPU jobs can run. Their order lets
 // no job start without its hooks, and no hook be set before every host can run it.
+//
+// The site is reviewed twice: before any change, and when the sensors have found the GPUs.
+// at stays the site as it was, with only its reports brought up to date.
 func (s Setup) Install(ctx context.Context) error {
-	at, err := s.read(ctx)
+	at, err := s.survey(ctx)
 	if err != nil {
 		return err
 	}
-	n := client.ComplexNames(s.Config.Resource)
-	wanted, changed, err := wantedComplexes(at.complexes, n, s.Per)
+	jobs, err := s.Client.Jobs(ctx)
 	if err != nil {
 		return err
 	}
-	resource := wanted.Find(n.GPU)
-	hooks, err := s.hookSteps(at, resource.ByDefault())
-	if err != nil {
-		return err
-	}
-	if s.Runner.Apply {
-		if err := s.saveUndoRecord(at, n); err != nil {
-			s.Runner.Note(fmt.Sprintf("--undo will leave the complexes in place, since their present state cannot be saved: %v", err))
-		}
+	complexes, changed := wantedComplexes(at.complexes, at.names, s.Per)
+	resource := complexes.Find(at.names.GPU)
+	ofJobs := reviewJobs(at, jobs, resource)
+	if err := s.refusal(append(review(at, s.Replace), ofJobs...)); err != nil {
+		return fmt.Errorf("nothing is changed, since %w", err)
 	}
 
+	closed := closedHosts(at)
+	s.remember(at, complexes, closed)
 	var steps []plan.Step
 	if len(changed) > 0 {
-		steps = append(steps, s.complexStep("define the complexes", changed, wanted))
+		steps = append(steps, s.complexStep("define the complexes", changed, complexes))
 	}
-	// A load value with no capacity beside it would let any number of jobs start.
-	mapped := resource[client.ColumnType] == "RSMAP"
-	closed := map[string][]string{}
-	for i, host := range at.hosts {
-		if host.capacities.Get(n.GPU) == "" && !mapped {
-			closed["0"] = append(closed["0"], host.name)
-			at.hosts[i].capacities = host.capacities.With(n.GPU, "0")
-		}
-	}
-	steps = append(steps, s.capacitySteps("offer no GPU, until their sensors report, on", n, closed)...)
 	sensorSteps := s.sensorSteps(at)
-	if err := s.Runner.Run(ctx, append(steps, sensorSteps...)...); err != nil {
+	steps = slices.Concat(steps, s.capacitySteps("offer no GPU, until their sensors report, on", at.names, closed), sensorSteps)
+	mustWait := len(sensorSteps) > 0 || notReady(at.hosts) != nil
+	if mustWait {
+		steps = append(steps, s.rereadStep())
+	}
+	if err := s.Runner.Run(ctx, steps...); err != nil {
 		return err
+	}
+	if mustWait {
+		err = errors.Unwrap(s.Runner.Run(ctx, s.waitStep("report", at, notReady))) // without the runner's word that the steps stand
+	}
+	found := append(review(at, s.Replace), ofJobs...)
+	if err := errors.Join(err, s.refusal(found)); err != nil {
+		return s.rollBack(ctx, err)
 	}
 
-	reports := s.reports(at, n, func(h execHost) client.Settings { return h.load })
-	if len(sensorSteps) > 0 || len(unready(reports)) > 0 {
-		if err := s.Runner.Run(ctx, s.rereadStep()); err != nil {
-			return err
-		}
-		if reports, err = s.awaitSensors(ctx, at, n); err != nil {
-			return err
+	steps = nil
+	for _, q := range at.chosenQueues() {
+		steps = append(steps, s.hookSteps(at, q, resource.ByDefault())...)
+	}
+	if len(steps) > 0 {
+		steps = slices.Insert(steps, 0, s.launcherStep(at))
+	}
+	capacities := wantedCapacities(at, closed)
+	s.remember(at, complexes, capacities)
+	steps = append(steps, s.capacitySteps("offer the GPUs found on", at.names, capacities)...)
+	countsKnown := s.Runner.Apply || !mustWait
+	if !countsKnown {
+		steps = append(steps, plan.Step{What: "check the site against the GPUs that the sensors find"})
+		if !at.isMapped() {
+			steps[len(steps)-1].What += ", and set the hosts' complex_values to their number"
 		}
 	}
-	if len(hooks) > 0 {
-		hooks = slices.Insert(hooks, 0, s.launcherStep(at, n))
-	}
-	if err := s.Runner.Run(ctx, hooks...); err != nil {
+	if err := s.Runner.Run(ctx, steps...); err != nil {
 		return err
 	}
-	if reports == nil {
-		err = s.Runner.Run(ctx, plan.Step{What: "set each host's complex_values to the number of GPUs that its sensor finds"})
-	} else if !mapped {
-		err = s.Runner.Run(ctx, s.capacitySteps("offer the GPUs found on", n, s.capacities(at, n, reports))...)
-	}
-	if err != nil {
-		return err
-	}
-	s.finish(n, resource, reports)
+	s.note(found)
+	s.finish(at, resource, countsKnown)
 	return nil
 }
 
-func (s Setup) finish(n client.Names, resource client.ComplexEntry, reports []hostReport) {
-	total := 0
-	for _, r := range reports {
-		if total += r.total; !r.up {
-			s.Runner.Note(fmt.Sprintf("%s is down; see that gpulease is installed there, and run this again when it is back", r.Name))
+func (s Setup) finish(at site, resource client.ComplexEntry, countsKnown bool) {
+	name, total := at.names.GPU, 0
+	for _, h := range at.hosts {
+		if at.isMapped() {
+			total += min(h.report.total, int(amount(h.capacities.Get(name))))
+		} else {
+			total += h.report.total
 		}
+		if !h.report.up {
+			s.Runner.Note(h.name + " is down, so it gets no new hooks; see that gpulease is installed there, and run this again when it is back")
+		}
+	}
+	if len(at.leftOut) > 0 {
+		s.Runner.Note(leftOutRemark(at))
 	}
 	if resource.Consumption() == client.PerSlot {
-		s.Runner.Note(fmt.Sprintf("%s is booked per slot: -l %[1]s=2 -pe smp 4 takes 8 GPUs", n.GPU))
+		s.Runner.Note(fmt.Sprintf("%s is booked per slot: -l %[1]s=2 -pe smp 4 takes 8 GPUs", name))
 	}
-	if reports != nil && total == 0 {
-		s.Runner.Note("no host has a GPU; run gpulease doctor on one that should")
+	if countsKnown && total == 0 {
+		s.Runner.Note("no host offers a GPU; run gpulease doctor on one that should")
 	}
-	s.Runner.Finish(fmt.Sprintf("%s can be had with qsub -l %s=1.", text.Count(total, "GPU"), n.GPU))
+	s.Runner.Finish(fmt.Sprintf("%s can be had with qsub -l %s=1.", text.Count(total, "GPU"), name))
 }
 
-// wantedComplexes adds what is missing, and lists the lines that it changed.
-func wantedComplexes(have client.Complexes, n client.Names, per string) (wanted client.Complexes, changed []string, err error) {
-	how := cmp.Or(map[string]client.Consumption{"job": client.PerJob, "slot": client.PerSlot}[per], have.Find(n.GPU).Consumption(), client.PerJob)
-	wanted = have
-	for _, entry := range n.Definitions(how) {
-		name, old := entry[client.ColumnName], have.Find(entry[client.ColumnName])
-		switch {
-		case old != nil && !compatibleTypes(old[client.ColumnType], entry[client.ColumnType]):
-			return nil, nil, fmt.Errorf("the complex %s exists with type %s, and gpulease needs %s; rename it, or set another resource in the configuration",
-				name, old[client.ColumnType], entry[client.ColumnType])
-		case old != nil && (name != n.GPU || old.Consumption() == how):
-			continue
-		case old != nil:
-			relation := entry[client.ColumnRelation]
-			entry = slices.Clone(old)
-			entry[client.ColumnConsumable], entry[client.ColumnRelation] = how.String(), relation
-		case len(have) > 0:
-			entry = append(entry, have[0][client.ColumnCount:]...) // a later product's columns, as an ordinary complex has them
-		}
-		wanted, changed = wanted.With(name, entry), append(changed, entry.String())
-	}
-	return wanted, changed, nil
-}
-
-func compatibleTypes(have, want string) bool {
-	counts, words := []string{"INT", "DOUBLE", "RSMAP"}, []string{"STRING", "CSTRING", "RESTRING"}
-	return have == want || slices.Contains(counts, have) && slices.Contains(counts, want) ||
-		slices.Contains(words, have) && slices.Contains(words, want)
-}
-
-func (s Setup) complexStep(what string, lines []string, wanted client.Complexes) plan.Step {
-	return plan.Step{What: what, Command: strings.Join(append([]string{"qconf -mc"}, lines...), "\n  "), Do: func(ctx context.Context) error {
-		return loadFile(ctx, s.Client, "-Mc", "complexes", wanted.String())
-	}}
-}
-
-// sensorSteps adds our sensor to those that each host runs, or brings its path up to date.
-func (s Setup) sensorSteps(at site) (steps []plan.Step) {
-	path := s.Tree.Libexec("loadsensor")
-	for _, host := range at.hosts {
-		if running := sensors(host.effective(at.global, "load_sensor")); !slices.Contains(running, path) {
-			list := strings.Join(append(slices.DeleteFunc(running, isOurSensor), path), ",")
-			steps = append(steps, s.configStep(fmt.Sprintf("on %s, set load_sensor %s", host.name, list), host, host.local.With("load_sensor", list)))
+// closedHosts gives the capacity 0 to the hosts that count no GPUs yet.
+// A load value with no capacity beside it would let any number of jobs start.
+func closedHosts(at site) map[string]string {
+	closed := map[string]string{}
+	for _, h := range at.hosts {
+		if !h.counts(at.names.GPU) {
+			closed[h.name] = "0"
 		}
 	}
-	return steps
+	return closed
 }
 
-// configStep replaces a host's whole configuration, which is the only way to change a line of it.
-func (s Setup) configStep(what string, host execHost, local client.Settings) plan.Step {
-	option := "-Mconf"
-	if host.local == nil {
-		option = "-Aconf"
+// wantedCapacities lists, by host, the capacities that must change to the number of GPUs.
+func wantedCapacities(at site, closed map[string]string) map[string]string {
+	wanted := map[string]string{}
+	for _, h := range at.hosts {
+		have := cmp.Or(closed[h.name], h.capacities.Get(at.names.GPU))
+		if h.report.reporting && at.needsCapacity(h) && (have == "" || amount(have) != float64(h.report.total)) {
+			wanted[h.name] = strconv.Itoa(h.report.total)
+		}
 	}
-	return plan.Step{What: what, Command: "qconf " + strings.ToLower(option) + " " + host.name, Do: func(ctx context.Context) error {
-		return loadFile(ctx, s.Client, option, host.name, local.String())
-	}}
+	return wanted
 }
 
-// rereadStep is needed because an execd never hears of a host configuration that was
-// added after it started. It fetches both again when the global one has a new version.
-func (s Setup) rereadStep() plan.Step {
-	return plan.Step{
-		What: "save the global configuration unchanged, so that the execds read their own", Command: "qconf -mconf global",
-		Do: func(ctx context.Context) error {
-			global, err := s.Client.Run(ctx, "qconf", "-sconf", "global")
-			if err != nil {
-				return err
-			}
-			return loadFile(ctx, s.Client, "-Mconf", "global", string(global))
-		},
-	}
+// needsCapacity reports whether set-up keeps a host's capacity at the number of its GPUs.
+func (at site) needsCapacity(h execHost) bool {
+	return !at.isMapped() && !at.preempts(h)
 }
 
-// capacities groups the hosts whose capacity must change by its new value.
-func (s Setup) capacities(at site, n client.Names, reports []hostReport) map[string][]string {
+// capacitySteps sets the hosts' capacities, with one step for each value.
+func (s Setup) capacitySteps(what string, n client.Names, byHost map[string]string) (steps []plan.Step) {
 	groups := map[string][]string{}
-	for i, host := range at.hosts {
-		if total := strconv.Itoa(reports[i].total); reports[i].reporting && host.capacities.Get(n.GPU) != total {
-			groups[total] = append(groups[total], host.name)
-		}
+	for _, host := range slices.Sorted(maps.Keys(byHost)) {
+		groups[byHost[host]] = append(groups[byHost[host]], host)
 	}
-	return groups
-}
-
-func (s Setup) capacitySteps(what string, n client.Names, groups map[string][]string) (steps []plan.Step) {
 	for _, value := range slices.Sorted(maps.Keys(groups)) {
 		args := append([]string{"-mattr", "exechost", "complex_values", n.GPU + "=" + value}, groups[value]...)
 		steps = append(steps, qconfStep(s.Client, what+" "+text.Count(len(groups[value]), "host"), args...))
 	}
 	return steps
-}
-
-func (s Setup) reports(at site, n client.Names, load func(execHost) client.Settings) (reports []hostReport) {
-	for _, host := range at.hosts {
-		reports = append(reports, readReport(host.name, load(host), n, reportTime(host.effective(at.global, "load_report_time")), time.Now()))
-	}
-	return reports
-}
-
-// unready names the hosts that are up, but whose GPUs are not known.
-func unready(reports []hostReport) (problems []string) {
-	for _, r := range reports {
-		if r.up && r.Problem != "" {
-			problems = append(problems, r.Name+": "+text.Plain(r.Problem))
-		}
-	}
-	return problems
 }

@@ -1,221 +1,199 @@
 package setup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/sge/client"
-	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
 // parallelCalls is how many qconf calls run at once where one is needed for each host.
 const parallelCalls = 4
 
-// site is the part of a cluster's configuration that concerns some queues.
-type site struct {
-	complexes client.Complexes
-	global    client.Settings
-	queues    []client.Settings // those named
-	others    []client.Settings // the rest
-	hosts     []execHost        // of those named
-}
-
-func readSite(ctx context.Context, c client.Client, all []client.Settings, named []string) (at site, err error) {
-	var known []string
-	for _, queue := range all {
-		if known = append(known, queue.Get("qname")); slices.Contains(named, queue.Get("qname")) {
-			at.queues = append(at.queues, queue)
-		} else {
-			at.others = append(at.others, queue)
+// survey reads all that set-up and doctor decide on, and changes nothing.
+func survey(ctx context.Context, c client.Client, tree install.Tree, resource config.Name, choose func(queue) bool) (site, error) {
+	r := &reader{ctx: ctx, client: c}
+	at := site{
+		names:            client.ComplexNames(resource),
+		complexes:        client.ParseComplexes([]byte(r.text("-sc"))),
+		global:           r.settings("-sconf", "global"),
+		globalCapacities: parsePairs(r.settings("-se", "global").Get("complex_values")),
+		environments:     r.objects("-spl", "-sp"),
+		checkpoints:      r.objects("-sckptl", "-sckpt"),
+		queues:           r.queues(),
+	}
+	at.product, _, _ = strings.Cut(r.text("-help"), "\n")
+	var hostNames []string
+	for i, q := range at.queues {
+		at.queues[i].chosen = choose(q)
+		if at.queues[i].chosen {
+			hostNames = append(hostNames, q.hosts...)
 		}
 	}
-	for _, name := range named {
-		if !slices.Contains(known, name) {
-			return at, fmt.Errorf("there is no cluster queue %q; choose from: %s", name, strings.Join(known, ", "))
+	slices.Sort(hostNames)
+	at.hosts = r.hosts(slices.Compact(hostNames))
+	groups, submitHosts, adminHosts := r.groups(at.queues), r.hostSet("-ss"), r.hostSet("-sh")
+	source, err := config.Read(tree.Config())
+	if err != nil || r.err != nil {
+		return at, cmp.Or(r.err, err)
+	}
+
+	for i := range at.hosts {
+		h, short := &at.hosts[i], install.ShortHost(at.hosts[i].name)
+		h.groups, h.isSubmit, h.isAdmin = groups[short], submitHosts[short], adminHosts[short]
+		h.queues = slices.DeleteFunc(slices.Clone(at.queues), func(q queue) bool { return !q.reaches(h.name) })
+		h.report = at.judge(*h, h.load)
+		h.config, err = config.Parse(source, tree.Config(), short)
+		if err != nil {
+			return at, err
 		}
 	}
-	if at.complexes, err = c.Complexes(ctx); err != nil {
-		return at, err
-	}
-	if at.global, err = c.Show(ctx, "-sconf", "global"); err != nil {
-		return at, err
-	}
-	hostNames, err := readQueueHosts(ctx, c, named)
-	if err == nil {
-		at.hosts, err = readExecHosts(ctx, c, hostNames)
-	}
-	return at, err
+	root, _ := cellOf(c)
+	at.scripts = readScripts(at, root)
+	return at.leaveOut(), nil
 }
 
-// execHost is what the qmaster knows of an execution host.
-type execHost struct {
-	name       string
-	capacities client.Settings // complex_values
-	load       client.Settings // load_values
-	local      client.Settings // its own configuration; nil if it has none
+// judge reads load values as the host's present report.
+func (at site) judge(h execHost, load client.Settings) hostReport {
+	return readReport(h.name, load, at.names, reportTime(h.configured(at.global, "load_report_time")), time.Now())
 }
 
-// readExecHosts reads the named hosts, with their configurations.
-func readExecHosts(ctx context.Context, c client.Client, hostNames []string) ([]execHost, error) {
-	configured, err := c.Words(ctx, "qconf", "-sconfl")
+// cellOf returns SGE_ROOT and SGE_CELL.
+func cellOf(c client.Client) (root, cell string) {
+	root, _ = proc.Lookup(c.Environ, "SGE_ROOT")
+	cell, _ = proc.Lookup(c.Environ, "SGE_CELL")
+	const debianRoot = "/var/lib/gridengine" // its commands are wrappers that need no variables
+	return cmp.Or(root, debianRoot), cmp.Or(cell, "default")
+}
+
+// reader runs qconf until a call fails. It keeps that error, and later calls return nothing.
+type reader struct {
+	ctx    context.Context
+	client client.Client
+	err    error
+}
+
+func (r *reader) text(args ...string) string {
+	var out []byte
+	if r.err == nil {
+		out, r.err = r.client.Run(r.ctx, "qconf", args...)
+	}
+	return string(out)
+}
+
+func (r *reader) settings(args ...string) client.Settings {
+	return client.ParseSettings([]byte(r.text(args...)))
+}
+
+func (r *reader) list(args ...string) (words []string) {
+	if r.err == nil {
+		words, r.err = r.client.Words(r.ctx, "qconf", args...)
+	}
+	return words
+}
+
+func (r *reader) hostSet(option string) map[string]bool {
+	set := map[string]bool{}
+	for _, name := range r.list(option) {
+		set[install.ShortHost(name)] = true
+	}
+	return set
+}
+
+func (r *reader) objects(listOption, showOption string) map[string]client.Settings {
+	all := map[string]client.Settings{}
+	for _, name := range r.list(listOption) {
+		all[name] = r.settings(showOption, name)
+	}
+	return all
+}
+
+// queues reads every cluster queue, with its host groups expanded.
+func (r *reader) queues() (all []queue) {
+	names := r.list("-sql")
+	if len(names) == 0 {
+		return nil
+	}
+	instances, err := r.client.Words(r.ctx, "qselect")
 	if err != nil {
-		return nil, err
+		r.err = fmt.Errorf("no queue has a host; give one a hostlist: %w", err)
 	}
-	hasOwn := map[string]bool{}
-	for _, name := range configured {
-		hasOwn[install.ShortHost(name)] = true
+	hosts := map[string][]string{}
+	for _, instance := range instances {
+		name, host, _ := strings.Cut(instance, "@")
+		hosts[name] = append(hosts[name], host)
 	}
-	hosts, errs := make([]execHost, len(hostNames)), make([]error, len(hostNames))
+	for _, name := range names {
+		all = append(all, queue{name: name, settings: r.settings("-sq", name), hosts: slices.Sorted(slices.Values(hosts[name]))})
+	}
+	return all
+}
+
+// groups lists, by short host name, the host groups for which any queue has a value of its own.
+func (r *reader) groups(queues []queue) map[string][]string {
+	groups, known := map[string][]string{}, map[string]bool{}
+	for _, q := range queues {
+		for _, setting := range q.settings {
+			for _, s := range parseOverrides(setting.Value) {
+				if !strings.HasPrefix(s.Name, "@") || known[s.Name] {
+					continue
+				}
+				known[s.Name] = true
+				for _, host := range r.list("-shgrp_resolved", s.Name) {
+					groups[install.ShortHost(host)] = append(groups[install.ShortHost(host)], s.Name)
+				}
+			}
+		}
+	}
+	return groups
+}
+
+// hosts reads the named execution hosts, with their configurations.
+func (r *reader) hosts(names []string) []execHost {
+	hasOwn := r.hostSet("-sconfl")
+	hosts, errs := make([]execHost, len(names)), make([]error, len(names))
 	turns := make(chan struct{}, parallelCalls)
 	var all sync.WaitGroup
-	for i, name := range hostNames {
+	for i, name := range names {
 		turns <- struct{}{}
 		all.Go(func() {
 			defer func() { <-turns }()
-			entry, err := c.Show(ctx, "-se", name)
+			own := *r
+			entry := own.settings("-se", name)
 			hosts[i] = execHost{name: name, capacities: parsePairs(entry.Get("complex_values")), load: parsePairs(entry.Get("load_values"))}
-			if err == nil && hasOwn[install.ShortHost(name)] {
-				hosts[i].local, err = c.Show(ctx, "-sconf", name)
-				hosts[i].local = append(client.Settings{}, hosts[i].local...)
+			if hasOwn[install.ShortHost(name)] {
+				hosts[i].local = append(client.Settings{}, own.settings("-sconf", name)...)
 			}
-			errs[i] = err
+			errs[i] = own.err
 		})
 	}
 	all.Wait()
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return nil, errs[i]
-	}
-	return hosts, nil
+	r.err = cmp.Or(r.err, cmp.Or(errs...))
+	return hosts
 }
 
-// effective is a configuration value as it holds on the host.
-func (h execHost) effective(global client.Settings, name string) string {
-	if value := h.local.Get(name); value != "" {
-		return value
+// checkQueueNames fails for a name that is no cluster queue, and for queues without hosts.
+func checkQueueNames(at site, named []string) error {
+	var known []string
+	for _, q := range at.queues {
+		known = append(known, q.name)
 	}
-	return global.Get(name)
-}
-
-// hasOldLauncher reports whether a host's sensor is of a release whose launcher is a shell script.
-func hasOldLauncher(h execHost, n client.Names) bool {
-	return h.load.Get(n.State) != "" && h.load.Get(n.Launcher) == ""
-}
-
-// sensors lists the programs of a load_sensor setting.
-func sensors(setting string) []string {
-	if client.IsNone(setting) {
-		return nil
-	}
-	return strings.FieldsFunc(setting, func(r rune) bool { return r == ',' || r == ' ' })
-}
-
-func isOurSensor(path string) bool { return client.IsOurs(path, "loadsensor") }
-
-// readQueueHosts lists the hosts of the queues, with host groups expanded.
-func readQueueHosts(ctx context.Context, c client.Client, queues []string) ([]string, error) {
-	if len(queues) == 0 {
-		return nil, nil
-	}
-	instances, err := c.Words(ctx, "qselect", "-q", strings.Join(queues, ","))
-	if err != nil {
-		return nil, fmt.Errorf("no host is found in %s; give it a hostlist: %w", strings.Join(queues, ", "), err)
-	}
-	for i, instance := range instances {
-		_, instances[i], _ = strings.Cut(instance, "@")
-	}
-	slices.Sort(instances)
-	return slices.Compact(instances), nil
-}
-
-// readQueues reads every cluster queue.
-func readQueues(ctx context.Context, c client.Client) ([]client.Settings, error) {
-	queueNames, err := c.Words(ctx, "qconf", "-sql")
-	var all []client.Settings
-	for _, name := range queueNames {
-		queue, showErr := c.Show(ctx, "-sq", name)
-		all, err = append(all, queue), errors.Join(err, showErr)
-	}
-	return all, err
-}
-
-// isManaged reports whether a queue runs our prolog on any host.
-func isManaged(queue client.Settings) bool {
-	return slices.ContainsFunc(parseOverrides(queue.Get("prolog")), func(s client.Setting) bool {
-		_, ours := client.ParseHookLine(s.Value)
-		return ours
-	})
-}
-
-// reportTime reads load_report_time: seconds, or hours:minutes:seconds.
-func reportTime(value string) time.Duration {
-	seconds := 0
-	for part := range strings.SplitSeq(value, ":") {
-		n, _ := strconv.Atoi(part)
-		seconds = seconds*60 + n
-	}
-	return time.Duration(seconds) * time.Second
-}
-
-// hostReport is what a host's sensor last said.
-type hostReport struct {
-	status.Host
-	up, reporting bool
-	total         int
-}
-
-// readReport judges a host's load values. every is the time between its reports.
-// The qmaster keeps a silent sensor's last values, so only their time stamp shows it.
-func readReport(name string, load client.Settings, n client.Names, every time.Duration, now time.Time) hostReport {
-	r := hostReport{Host: status.Host{Name: name, GPUs: []status.Brief{}}, up: !client.IsNone(strings.Trim(load.Get("load_avg"), "-"))}
-	total, _ := strconv.ParseFloat(load.Get(n.Total), 64)
-	stamp, _ := strconv.ParseFloat(load.Get(n.Time), 64)
-	const clockSlack = time.Minute
-	switch silence := now.Sub(time.Unix(int64(stamp), 0)); {
-	case !r.up:
-		r.Problem = "its execd does not report"
-	case load.Get(n.State) == "":
-		r.Problem = "its load sensor does not report"
-	case silence > 3*every+clockSlack:
-		r.Problem = fmt.Sprintf("its load sensor has been silent for %v, or its clock is wrong", silence.Round(time.Second))
-	default:
-		r.Host, r.reporting, r.total = status.ParseDigest(name, load.Get(n.State)), true, int(total)
-	}
-	return r
-}
-
-// readLoads returns every host's load values in one call.
-func readLoads(ctx context.Context, c client.Client, n client.Names) (map[string]client.Settings, error) {
-	out, err := c.Run(ctx, "qhost", "-xml", "-F", strings.Join([]string{n.GPU, n.Total, n.State, n.Time}, ","))
-	if err != nil {
-		return nil, err
-	}
-	return parseLoads(out)
-}
-
-func parseLoads(data []byte) (map[string]client.Settings, error) {
-	var doc struct {
-		Hosts []struct {
-			Name   string `xml:"name,attr"`
-			Values []struct {
-				Name  string `xml:"name,attr"`
-				Value string `xml:",chardata"`
-			} `xml:",any"`
-		} `xml:"host"`
-	}
-	err := client.DecodeXML(data, &doc)
-	loads := map[string]client.Settings{}
-	for _, host := range doc.Hosts {
-		for _, v := range host.Values {
-			loads[host.Name] = append(loads[host.Name], client.Setting{Name: v.Name, Value: v.Value})
+	for _, name := range named {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("there is no cluster queue %q; choose from: %s", name, strings.Join(known, ", "))
 		}
 	}
-	delete(loads, "global")
-	return loads, err
+	if len(at.hosts)+len(at.leftOut) == 0 {
+		return errors.New("no host is found in " + strings.Join(named, ", ") + "; give it a hostlist")
+	}
+	return nil
 }

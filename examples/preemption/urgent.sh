@@ -1,0 +1,6 @@
+#!/bin/sh
+#$ -S /bin/sh
+#$ -cwd
+#$ -q urgent.q
+#$ -l gpu=1
+exec "$@"

@@ -1,0 +1,42 @@
+package setup
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/gpulease/gpulease/internal/plan"
+	"github.com/gpulease/gpulease/internal/sge/client"
+)
+
+// wantedComplexes adds what is missing, and lists the lines that it changed. per is the --per option.
+func wantedComplexes(have client.Complexes, n client.Names, per string) (wanted client.Complexes, changed []string) {
+	how := cmp.Or(map[string]client.Consumption{"job": client.PerJob, "slot": client.PerSlot}[per], have.Find(n.GPU).Consumption(), client.PerJob)
+	wanted = have
+	for _, entry := range n.Definitions(how) {
+		name, old := entry.Name(), have.Find(entry.Name())
+		switch {
+		case old != nil && (name != n.GPU || old.Consumption() == how):
+			continue
+		case old != nil:
+			entry = old.AsConsumable(how)
+		case len(have) > 0:
+			entry = append(entry, have[0][len(entry):]...) // a later product's columns, as an ordinary complex has them
+		}
+		wanted, changed = wanted.With(name, entry), append(changed, entry.String())
+	}
+	return wanted, changed
+}
+
+func isCount(kind string) bool { return slices.Contains([]string{"INT", "DOUBLE", "RSMAP"}, kind) }
+
+func compatibleTypes(have, want string) bool {
+	return have == want || isCount(have) && isCount(want) || strings.HasSuffix(have, "STRING") && strings.HasSuffix(want, "STRING")
+}
+
+func (s Setup) complexStep(what string, lines []string, wanted client.Complexes) plan.Step {
+	return plan.Step{What: what, Command: strings.Join(append([]string{"qconf -mc"}, lines...), "\n  "), Do: func(ctx context.Context) error {
+		return loadFile(ctx, s.Client, "-Mc", "complexes", wanted.String())
+	}}
+}

@@ -1,0 +1,93 @@
+package setup
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+
+	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/sys/files"
+)
+
+// undoRecord is what set-up found and cannot tell afterwards. It lies in the cell's common
+// directory, where every manager finds it. An empty value means that there was none.
+type undoRecord struct {
+	Version    int               `json:"version"`
+	Complexes  map[string]string `json:"complexes"`
+	Capacities map[string]string `json:"capacities"` // by host
+	// What set-up left, so that an undo can tell the site's later changes. Earlier releases did not save it.
+	SetComplexes  map[string]string `json:"set_complexes,omitempty"`
+	SetCapacities map[string]string `json:"set_capacities,omitempty"`
+}
+
+func (s Setup) undoFile() string {
+	root, cell := cellOf(s.Client)
+	return filepath.Join(root, cell, "common", "gpulease-"+string(s.Config.Resource)+".json")
+}
+
+func readUndoRecord(path string) (undoRecord, error) {
+	r := undoRecord{1, map[string]string{}, map[string]string{}, map[string]string{}, map[string]string{}}
+	data, err := files.Read(path, client.SpoolLimit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &r)
+	}
+	if err == nil && (r.Version != 1 || r.Complexes == nil || r.Capacities == nil || r.SetComplexes == nil || r.SetCapacities == nil) {
+		err = errors.New("its format is unknown")
+	}
+	if err != nil {
+		return r, fmt.Errorf("%s: %w", path, err)
+	}
+	return r, nil
+}
+
+// add records the site as it was, unless an earlier run has, and what is about to be set.
+func (r undoRecord) add(at site, complexes client.Complexes, capacities map[string]string) {
+	keepFirst := func(m map[string]string, key, value string) {
+		if _, known := m[key]; !known {
+			m[key] = value
+		}
+	}
+	for _, entry := range at.names.Definitions(client.PerJob) {
+		name := entry.Name()
+		have, wanted := at.complexes.Find(name), complexes.Find(name)
+		keepFirst(r.Complexes, name, have.String())
+		keepFirst(r.SetComplexes, name, wanted.String())
+		if have.String() != wanted.String() {
+			r.SetComplexes[name] = wanted.String()
+		}
+	}
+	for _, h := range at.hosts {
+		keepFirst(r.Capacities, h.name, h.capacities.Get(at.names.GPU))
+		keepFirst(r.SetCapacities, h.name, h.capacities.Get(at.names.GPU))
+	}
+	maps.Copy(r.SetCapacities, capacities)
+}
+
+// remember adds to the undo record, if changes are made. Set-up works without one.
+func (s Setup) remember(at site, complexes client.Complexes, capacities map[string]string) {
+	if !s.Runner.Apply {
+		return
+	}
+	r, err := readUndoRecord(s.undoFile())
+	if err == nil {
+		r.add(at, complexes, capacities)
+		err = r.write(s.undoFile())
+	}
+	if err != nil {
+		s.Runner.Note(fmt.Sprintf("--undo will leave the complexes and capacities in place, since their state cannot be saved: %v", err))
+	}
+}
+
+func (r undoRecord) write(path string) error {
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	return files.AsOwner(filepath.Dir(path), func() error { return files.ReplaceDurably(path, data) })
+}

@@ -1,0 +1,79 @@
+package setup
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/status"
+)
+
+// reportTime reads load_report_time: seconds, or hours:minutes:seconds.
+func reportTime(value string) time.Duration {
+	seconds := 0
+	for part := range strings.SplitSeq(value, ":") {
+		n, _ := strconv.Atoi(part)
+		seconds = seconds*60 + n
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+// hostReport is what a host's sensor last said.
+type hostReport struct {
+	status.Host
+	up, reporting bool
+	total         int
+}
+
+// readReport judges a host's load values. every is the time between its reports.
+// The qmaster keeps a silent sensor's last values, so only their time stamp shows it.
+func readReport(name string, load client.Settings, n client.Names, every time.Duration, now time.Time) hostReport {
+	r := hostReport{Host: status.Host{Name: name, GPUs: []status.Brief{}}, up: !client.IsNone(strings.Trim(load.Get("load_avg"), "-"))}
+	total, _ := strconv.ParseFloat(load.Get(n.Total), 64)
+	stamp, _ := strconv.ParseFloat(load.Get(n.Time), 64)
+	const clockSlack = time.Minute
+	switch silence := now.Sub(time.Unix(int64(stamp), 0)); {
+	case !r.up:
+		r.Problem = "its execd does not report"
+	case load.Get(n.State) == "":
+		r.Problem = "its load sensor does not report"
+	case silence > 3*every+clockSlack:
+		r.Problem = fmt.Sprintf("its load sensor has been silent for %v, or its clock is wrong", silence.Round(time.Second))
+	default:
+		r.Host, r.reporting, r.total = status.ParseDigest(name, load.Get(n.State)), true, int(total)
+	}
+	return r
+}
+
+// readLoads returns every host's load values in one call.
+func readLoads(ctx context.Context, c client.Client, n client.Names) (map[string]client.Settings, error) {
+	out, err := c.Run(ctx, "qhost", "-xml", "-F", strings.Join([]string{n.GPU, n.Total, n.State, n.Time}, ","))
+	if err != nil {
+		return nil, err
+	}
+	return parseLoads(out)
+}
+
+func parseLoads(data []byte) (map[string]client.Settings, error) {
+	var doc struct {
+		Hosts []struct {
+			Name   string `xml:"name,attr"`
+			Values []struct {
+				Name  string `xml:"name,attr"`
+				Value string `xml:",chardata"`
+			} `xml:",any"`
+		} `xml:"host"`
+	}
+	err := client.DecodeXML(data, &doc)
+	loads := map[string]client.Settings{}
+	for _, host := range doc.Hosts {
+		for _, v := range host.Values {
+			loads[host.Name] = append(loads[host.Name], client.Setting{Name: v.Name, Value: v.Value})
+		}
+	}
+	delete(loads, "global")
+	return loads, err
+}
