@@ -123,7 +123,7 @@ func outcomes(c *cluster.Cell, jobs []string) map[string]string {
 	for options, id := range ids {
 		ends[options] = states[id]
 		if states[id] == "" {
-			ends[options] = alice.Log(id)
+			ends[options] = strings.ReplaceAll(alice.Log(id), "job_scripts/"+id, "script")
 		} else {
 			alice.Must("qdel", id)
 		}

@@ -157,3 +157,31 @@ func TestTheLabsCommands(t *testing.T) {
 	contains(t, c.Alice().MustSh(command("gpulease status")), "node1")
 	contains(t, c.Alice().MustSh(command("gpulease usage")), "alice")
 }
+
+func TestTheNameConventionsCommands(t *testing.T) {
+	l := startLab(t, 2)
+	l.Root().MustSh("(qconf -sc; echo 'gpu gpu INT <= YES YES 0 0') >c; qconf -Mc c; qconf -mattr exechost complex_values gpu=2 node1")
+	const program = "#!/bin/sh\necho \"ran on [$CUDA_VISIBLE_DEVICES] as $(qstat -j $JOB_ID | sed -n 's/^job_name: *//p')\"\n"
+	for _, name := range []string{"python", "md", "decode"} {
+		l.Write(l.alice.Home()+"/"+name, program)
+	}
+	for _, name := range []string{"train.sh", "unchanged.sh", "checked.sh", "preprocess.sh", "by-hand.sh"} {
+		l.alice.Must("cp", l.example(name), ".")
+	}
+	l.Write(l.alice.Home()+"/.sge_request", "-v SANITY_CHECK=/bin/true,PATH="+l.Path(l.alice.Home())+":/usr/local/bin:/usr/bin:/bin\n")
+	want := []string{"[0] as G0-train", "[1] as G1-train", "[0,1] as G0+1-simulate", "[0] as G0-checked", "[] as preprocess"}
+	job := 0
+	for line := range strings.Lines(l.Read(strings.TrimPrefix(l.example("README.md"), l.Dir))) {
+		if !strings.HasPrefix(line, "| `") {
+			continue
+		}
+		l.alice.MustSh(strings.Split(line, "`")[1])
+		job++
+		if job <= len(want) {
+			l.AwaitEnd()
+			contains(t, l.alice.Log(fmt.Sprint(job)), "ran on "+want[job-1]+"\n")
+		}
+	}
+	equal(t, "commands in the table", job, len(want)+1)
+	l.Await("the last job to run", func() bool { return strings.Contains(l.alice.Must("qstat", "-s", "r"), "g0_jobname") })
+}

@@ -148,7 +148,7 @@ func (f *findings) checkQueueCapacities(at site, h execHost) {
 				fix = fmt.Sprintf("make %s YES instead of FORCED with qconf -mc, then: %s", name, fix)
 			}
 			f.add(obstacle, q.at(h.name), fmt.Sprintf("only %s has a capacity for %s, but once the host reports its GPUs, GPU jobs can come to this queue too", counting[0].name, name), fix)
-		case h.report.reporting && amount(value) > float64(h.report.total) && at.preempts(h):
+		case h.report.reporting && amount(value) > float64(h.report.total) && (h.isNew() || at.preempts(h)):
 			f.add(obstacle, q.at(h.name), fmt.Sprintf("%s=%s counts more than the %s found", name, value, text.Count(h.report.total, "GPU")),
 				fmt.Sprintf("qconf -mattr queue complex_values %s=%d %s", name, h.report.total, everyPlace))
 		}

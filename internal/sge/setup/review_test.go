@@ -51,6 +51,7 @@ func TestReview(t *testing.T) {
 		{forced + "gpu.q complex_values gpu=2", obstacle, "YES instead of FORCED"},
 		{"complex gpu gpu INT <= YES JOB 1 0; node1 complex_values gpu=2", healthy, ""},
 		{counted + "gpu.q complex_values gpu=2", obstacle, "gpu=0 all.q@node1"},
+		{counted + "gpu.q complex_values gpu=4; all.q complex_values gpu=0", obstacle, "gpu=2 gpu.q@node1"},
 		{counted + "gpu.q complex_values gpu=2; all.q complex_values gpu=0", healthy, ""},
 
 		{"node1 complex_values gpu_type=turing", obstacle, "gpu_type=turing node1"},

@@ -96,7 +96,8 @@ func (s Setup) Install(ctx context.Context) error {
 		return err
 	}
 	if mustWait {
-		err = errors.Unwrap(s.Runner.Run(ctx, s.waitStep("report", at, notReady))) // without the runner's word that the steps stand
+		err = s.Runner.Run(ctx, s.waitStep("report", at, notReady))
+		err = cmp.Or(errors.Unwrap(err), err) // the runner adds that the steps stand, but they will not
 	}
 	found := append(review(at, s.Replace), ofJobs...)
 	if err := errors.Join(err, s.refusal(found)); err != nil {
