@@ -25,7 +25,9 @@ func TestSetupRefusesAndLeavesNothing(t *testing.T) {
 	rival := c.Write("rival", "#!/bin/sh\necho CUDA_VISIBLE_DEVICES=$n >>$SGE_JOB_SPOOL_DIR/environment\n")
 	c.Root().MustSh(`(qconf -sc; echo 'gpus gpus INT <= YES JOB 0 0') >c; qconf -Mc c; qconf -mattr exechost complex_values gpus=2 node1
 		qconf -mattr pe start_proc_args ` + rival + ` smp`)
-	contains(t, refused(c), "nothing is changed", `resource = "gpus"`, rival)
+	c.Check(os.Chmod(c.Prefix, 0o700))
+	contains(t, refused(c), "nothing is changed", `resource = "gpus"`, rival, "chmod o+rx "+c.Prefix+",")
+	c.Check(os.Chmod(c.Prefix, 0o755))
 
 	// This shows only when the sensor has counted the GPUs.
 	c.Root().MustSh("qconf -dattr exechost complex_values gpus=2 node1; qconf -mattr pe start_proc_args /bin/true smp")
@@ -113,7 +115,9 @@ func copyExample(c *cluster.Cell, dir, name string) string {
 func TestThePreemptionExample(t *testing.T) {
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{GPUs: 2, Bare: true})
-	c.Root().Must("qconf", "-dq", "all.q")
+	// A real job needs time to let go of its GPUs.
+	c.Root().MustSh("qconf -dq all.q; qconf -sconf global | sed 's|^epilog.*|epilog /bin/sleep 2|' >global; qconf -Mconf global")
+	copyExample(c, "preemption", "wait-for-low.sh")
 	equal(t, "set-up has remarks", strings.Contains(c.Root().Must(copyExample(c, "preemption", "setup.sh"), "2", "node1"), "note:"), false)
 	equal(t, "doctor warns of node1", strings.Contains(c.Root().Must("gpulease", "doctor"), "node1:"), false)
 
@@ -124,7 +128,7 @@ func TestThePreemptionExample(t *testing.T) {
 		urgent := alice.Qsub(urgentScript, c.Work(), "1")
 		equal(t, "GPUs of the urgent job", count(c.Started(urgent).Visible), 1)
 		c.AwaitEnd(urgent)
-		t.Log(alice.Log(urgent))
+		equal(t, "the urgent job was sent back", strings.Contains(alice.Log(urgent), "not started"), false)
 	}
 	c.Signal("end")
 	c.AssertClean()

@@ -38,5 +38,6 @@ queue() {
 
 queue low.q NONE requeue NONE
 queue urgent.q 'BATCH INTERACTIVE' NONE low.q=1
+qconf -mattr queue prolog "$(cd "$(dirname "$0")" && pwd)/wait-for-low.sh" urgent.q
 
 gpulease setup sge --queue urgent.q,low.q --apply

@@ -113,7 +113,7 @@ func diagnoseHosts(f *doctor.Findings, at site, again string) {
 			healthy, total = healthy+1, total+r.total
 		}
 		for _, g := range r.GPUs {
-			if g.State == gpu.Unavailable && !isExcluded(g) {
+			if g.State == gpu.Unavailable && !g.Excluded {
 				f.Warn(h.name, "GPU "+g.Label+" is out of service: "+g.Reason, "run gpulease status there for the whole reason")
 			}
 		}

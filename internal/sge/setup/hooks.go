@@ -16,7 +16,7 @@ const starterMethod = "starter_method"
 // earlier starter, so it goes in before ours does. A host that is down may lack our programs, and keeps what it has.
 func (s Setup) hookSteps(at site, q queue, byDefault client.Charge) (steps []plan.Step) {
 	hosts, starters := at.withLeftOut().hostsOf(q), q.overrides(starterMethod)
-	useStarter := starterPurpose(at, q) != "" || slices.ContainsFunc(starters, func(s client.Setting) bool { return isOurStarter(s.Value) })
+	useStarter := usesStarter(at, q)
 	wantedValue := func(name, have, inherited, starter string) string {
 		if name == starterMethod {
 			return s.Tree.Libexec(client.Starter)
@@ -60,6 +60,11 @@ func (s Setup) hookSteps(at site, q queue, byDefault client.Charge) (steps []pla
 		}
 	}
 	return steps
+}
+
+// usesStarter reports whether a queue needs our starter, or has it. A host's own configuration file may be the reason.
+func usesStarter(at site, q queue) bool {
+	return starterPurpose(at, q) != "" || slices.ContainsFunc(q.overrides(starterMethod), func(s client.Setting) bool { return isOurStarter(s.Value) })
 }
 
 // starterPurpose says why a queue needs our starter, or nothing if it does not.

@@ -84,6 +84,7 @@ func (all findings) forDoctor() (list doctor.Findings) {
 // review finds what does not go with gpulease. Checks that need a host's GPUs wait for its report.
 func review(at site, replace bool) (f findings) {
 	f.checkComplexes(at)
+	f.checkStarter(at)
 	for _, h := range at.hosts {
 		f.checkOtherCounters(at, h)
 		f.checkLabels(at, h)
@@ -123,6 +124,16 @@ func (f *findings) checkScripts(at site, h execHost, replace bool) {
 	if len(known) > 0 {
 		f.add(obstacle, h.name, fmt.Sprintf("the load sensor %s reports %s or another value of gpulease's sensor, and one would hide the other", strings.Join(known, " or "), at.names.GPU),
 			"take those values out of the script, or the script out of load_sensor: qconf -mconf [HOST]")
+	}
+}
+
+// checkStarter finds an installation that the sensor, as root, can use, but a job's owner cannot.
+func (f *findings) checkStarter(at site) {
+	for _, q := range at.chosenQueues() {
+		if at.privatePath != "" && usesStarter(at, q) {
+			f.add(obstacle, q.name, "the starter runs as the job's owner, who may not use "+at.privatePath+", so no job could start",
+				"chmod o+rx "+at.privatePath+", or install gpulease elsewhere")
+		}
 	}
 }
 

@@ -162,7 +162,7 @@ func (f *findings) checkMap(at site, h execHost) {
 	}
 	var labels []string
 	for _, g := range h.report.GPUs {
-		if !isExcluded(g) {
+		if !g.Excluded {
 			labels = append(labels, g.Label)
 		}
 	}
@@ -233,5 +233,3 @@ func (f *findings) checkGrants(at site, h execHost) {
 		}
 	}
 }
-
-func isExcluded(g status.Brief) bool { return strings.HasPrefix(g.Reason, "excluded") }

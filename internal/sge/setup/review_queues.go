@@ -20,9 +20,14 @@ func (f *findings) checkQueues(at site, h execHost) {
 		}
 		for _, name := range parseList(h.setting(q, "pe_list")) {
 			pe := at.environments[name]
-			if q.chosen && at.resource().Consumption() == client.PerSlot && pe.Get("allocation_rule") != "$pe_slots" && !hasTasks(pe) && len(q.hosts) > 1 {
+			spans := q.chosen && pe.Get("allocation_rule") != "$pe_slots" && len(q.hosts) > 1
+			switch how := at.resource().Consumption(); {
+			case spans && how == client.PerSlot && !hasTasks(pe):
 				f.add(warning, "parallel environments", name+" spans hosts without control_slaves, so on a job's other hosts its processes see every GPU",
 					"if GPU jobs use it: qconf -mattr pe control_slaves TRUE "+name)
+			case spans && how == client.PerJob && hasTasks(pe) && h.isNew() && h.offers(at.names.GPU):
+				f.add(warning, "parallel environments", name+" spans hosts, but "+at.names.GPU+" is booked per job, so a job's tasks will see GPUs on its first host only",
+					"if they need them on each host, add --per slot")
 			}
 		}
 	}
@@ -59,9 +64,8 @@ func (f *findings) checkSlots(at site, h execHost) {
 				fmt.Sprintf("if each slot is a GPU, set slot_queues = [%q] under [sge] in gpulease.toml; otherwise have jobs ask", q.name))
 		}
 	}
-	limit := h.capacities.Get("slots")
 	switch {
-	case sum > total && (limit == "" || amount(limit) > total):
+	case sum > total && !h.limitsSlots():
 		f.add(warning, h.name, fmt.Sprintf("%s together have %g slots for %s, so jobs are sent back when they all fill", strings.Join(sharing, " and "), sum, gpus),
 			fmt.Sprintf("limit them together, with a resource quota or: qconf -mattr exechost complex_values slots=%g %s", total, everyPlace))
 	case len(sharing) > 0 && sum < total:
@@ -74,14 +78,15 @@ func (f *findings) checkSlots(at site, h execHost) {
 type subordination struct {
 	high, low queue
 	requeues  bool // a suspended job can leave the host, and its GPUs
-	prompt    bool // suspension begins as soon as a job of the high queue needs a GPU
+	slotwise  bool
+	prompt    bool // the first job of the high queue starts the suspension
 }
 
 // subordinations reads the subordinate_list of each queue: low.q=1,other.q or slots=2(low.q:0:sr,other.q).
 func (at site) subordinations(h execHost) (all []subordination) {
 	for _, high := range h.queues {
 		list := h.setting(high, "subordinate_list")
-		limit, inner, slotwise := strings.Cut(strings.TrimPrefix(strings.TrimSuffix(list, ")"), "slots="), "(")
+		_, inner, slotwise := strings.Cut(strings.TrimSuffix(list, ")"), "(")
 		if slotwise {
 			list = inner
 		}
@@ -92,13 +97,10 @@ func (at site) subordinations(h execHost) (all []subordination) {
 			if i < 0 {
 				continue
 			}
-			s := subordination{high: high, low: h.queues[i], requeues: at.requeuesOnSuspension(h, h.queues[i])}
-			if slotwise {
-				s.prompt = amount(limit) <= float64(h.report.total)
-			} else {
-				s.prompt = threshold == "1" || threshold == "" && h.setting(high, "slots") == "1"
-			}
-			all = append(all, s)
+			all = append(all, subordination{
+				high: high, low: h.queues[i], requeues: at.requeuesOnSuspension(h, h.queues[i]),
+				slotwise: slotwise, prompt: threshold == "1" || threshold == "" && h.setting(high, "slots") == "1",
+			})
 		}
 	}
 	return all
@@ -135,14 +137,19 @@ func (f *findings) checkSuspension(at site, h execHost) {
 		}
 		pair := s.high.name + " suspends its subordinate " + s.low.name
 		// Without one count for both queues, the scheduler sends a job although the GPUs are held.
-		sendsAnyway := h.isSlotQueue(s.high) || h.isSlotQueue(s.low) || at.preempts(h)
+		sendsAnyway := (h.isSlotQueue(s.high) || h.isSlotQueue(s.low)) && !h.limitsSlots() || at.preempts(h)
+		wholeQueue := fmt.Sprintf("qconf -rattr queue subordinate_list %s=1 %s", s.low.name, s.high.name)
 		switch {
 		case sendsAnyway && !s.requeues:
 			f.add(fault, h.name, pair+", but a suspended job keeps its GPUs, so the urgent job is sent back and both go round in circles",
 				"have "+s.low.name+" requeue its jobs, by a checkpoint environment with \"when x\""+example)
+		case sendsAnyway && s.slotwise:
+			f.add(fault, h.name, pair+" slot by slot, so a requeued job is sent to its free slot again, and goes round in circles", wholeQueue)
 		case sendsAnyway && !s.prompt:
-			f.add(fault, h.name, pair+" only when more slots are filled, so an urgent job that finds the GPUs held is sent back again and again",
-				fmt.Sprintf("qconf -rattr queue subordinate_list %s=1 %s", s.low.name, s.high.name))
+			f.add(fault, h.name, pair+" only when more slots are filled, so an urgent job that finds the GPUs held is sent back again and again", wholeQueue)
+		case sendsAnyway && len(wantedLine(h.setting(s.high, "prolog"), "", false).Old) == 0:
+			f.add(warning, h.name, pair+", but does not wait for the requeued jobs to end, so an urgent job is sent back if they are slow",
+				"give "+s.high.name+" a prolog that waits"+example)
 		case !sendsAnyway:
 			f.add(warning, h.name, pair+", but that wins no GPU: an urgent job waits until one is free",
 				"if it should take one, count GPUs in each queue and requeue the other's jobs"+example)

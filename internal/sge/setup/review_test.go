@@ -16,8 +16,8 @@ func TestReview(t *testing.T) {
 		forced   = "complex gpu gpu INT <= FORCED JOB 0 0; "
 		mapped   = "product OCS 9.1.4; complex gpu gpu RSMAP <= YES YES 0 0; "
 		picks    = "script /pick export CUDA_VISIBLE_DEVICES=$n; "
-		byQueue  = counted + "all.q complex_values gpu=2; low.q complex_values gpu=2; "
-		requeues = "low.q ckpt_list ckpt; ckpt when xsr; "
+		byQueue  = counted + "all.q complex_values NONE,[node1=gpu=2]; low.q complex_values gpu=2; "
+		requeues = "low.q ckpt_list ckpt; ckpt when xsr; all.q prolog /wait; "
 		bySlot   = "node1 slot_queues *; all.q slots 2; "
 		healthy  = severity(-1)
 	)
@@ -72,6 +72,9 @@ func TestReview(t *testing.T) {
 
 		{"other.q slots 1", fault, "other.q has no hooks"},
 		{"complex gpu gpu INT <= YES YES 0 0; all.q pe_list pe; pe allocation_rule $fill_up", warning, "control_slaves"},
+		{counted + "node1 complex_values gpu=2; all.q pe_list pe; pe control_slaves TRUE", warning, "--per slot"},
+		{"private /root", healthy, ""},
+		{"private /root; node1 cpu_nice 19", obstacle, "chmod o+rx /root"},
 		{"node2 barred", healthy, ""},
 		{"product OCS 9.1.4; node2 barred", obstacle, "in node2; do qconf -as"},
 
@@ -86,8 +89,9 @@ func TestReview(t *testing.T) {
 
 		{bySlot + "low.q slots 2; all.q subordinate_list low.q=1", fault, "circles"},
 		{bySlot + "low.q slots 2; all.q subordinate_list slots=2(low.q:0:sr)", fault, "circles"},
-		{bySlot + requeues + "low.q slots 2; all.q subordinate_list slots=2(low.q:0:sr)", healthy, ""},
-		{bySlot + "low.q slots 2; all.q subordinate_list low.q=1; low.q suspend_method /r; script /r qmod -rj $1", healthy, ""},
+		{bySlot + requeues + "low.q slots 2; all.q subordinate_list slots=2(low.q:0:sr)", fault, "slot by slot"},
+		{bySlot + "low.q slots 2; all.q subordinate_list low.q=1; node1 complex_values slots=2", warning, "waits until one is free"},
+		{bySlot + "low.q slots 2; all.q subordinate_list low.q=1; low.q suspend_method /r; script /r qmod -rj $1", warning, "a prolog that waits"},
 		{byQueue + requeues + "all.q subordinate_list low.q=1", healthy, ""},
 		{byQueue + requeues + "all.q subordinate_list low.q", fault, "low.q=1 all.q"},
 		{byQueue + requeues + "all.q subordinate_list low.q=1; all.q complex_values gpu=4", obstacle, "gpu=2 all.q@node1"},

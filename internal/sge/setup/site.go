@@ -26,6 +26,7 @@ type site struct {
 	environments     map[string]client.Settings // parallel environments, by name
 	checkpoints      map[string]client.Settings // checkpoint environments, by name
 	scripts          map[string]script          // by the command that a setting names
+	privatePath      string                     // the part of our starter's path that ordinary users cannot use here
 }
 
 func (at site) resource() client.ComplexEntry { return at.complexes.Find(at.names.GPU) }
@@ -168,6 +169,12 @@ func (h execHost) slots(q queue) float64 {
 		return min(slots, amount(limit))
 	}
 	return slots
+}
+
+// limitsSlots reports whether all queues together can fill no more slots than the host has GPUs.
+func (h execHost) limitsSlots() bool {
+	limit := h.capacities.Get("slots")
+	return limit != "" && amount(limit) <= float64(h.report.total)
 }
 
 func (h execHost) sensors(global client.Settings) []string {

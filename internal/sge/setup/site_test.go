@@ -41,6 +41,8 @@ func (at *site) set(object, name, value string) {
 	switch object {
 	case "product":
 		at.product = name + " " + value
+	case "private":
+		at.privatePath = name
 	case "complex":
 		at.complexes = at.complexes.With(name, strings.Fields(name+" "+value))
 	case "global":

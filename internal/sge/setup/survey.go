@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -59,7 +61,21 @@ func survey(ctx context.Context, c client.Client, tree install.Tree, resource co
 	}
 	root, _ := cellOf(c)
 	at.scripts = readScripts(at, root)
+	at.privatePath = privatePart(tree.Libexec(client.Starter))
 	return at.leaveOut(), nil
+}
+
+// privatePart returns the script, or the directory above it, that keeps other users from running it.
+func privatePart(script string) string {
+	needed := os.FileMode(0o005)
+	for path := script; path != filepath.Dir(path); path = filepath.Dir(path) {
+		info, err := os.Stat(path)
+		if err == nil && info.Mode()&needed != needed {
+			return path
+		}
+		needed = 0o001
+	}
+	return ""
 }
 
 // judge reads load values as the host's present report.
