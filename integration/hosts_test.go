@@ -8,9 +8,9 @@ import (
 
 	"github.com/gpulease/gpulease/integration/cluster"
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/probe/probetest"
 	"github.com/gpulease/gpulease/internal/status"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 func statesOf(report status.Report) string {
