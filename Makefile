@@ -85,7 +85,7 @@ bench: build
 	$(GO) test -timeout 1h -p 1 -run '^$$' -bench . ./internal/...
 	$(GO) test -timeout 1h -run '^$$' -bench . -benchtime 1x ./integration
 
-# A count of inputs: with a duration, Go 1.26 now and then fails a sound target with "context deadline exceeded".
+# A count of inputs: with a duration, Go 1.26 now and then fails a correct target with "context deadline exceeded".
 FUZZ_TIME ?= 100000x
 fuzz:
 	@set -e; for package in $$($(GO) list ./internal/...); do \

@@ -38,7 +38,8 @@ func (c *envCmd) Run(a *app) error {
 	}
 	if l == nil || c.Job != "" {
 		live := slices.DeleteFunc(stored.Leases, func(l ledger.Lease) bool { return l.Over(now) })
-		if l, err = ownLease(live, os.Getuid(), c.Job); err != nil {
+		l, err = ownLease(live, os.Getuid(), c.Job)
+		if err != nil {
 			return err
 		}
 	}
@@ -68,7 +69,8 @@ func ownLease(live []ledger.Lease, uid int, job string) (*ledger.Lease, error) {
 	for _, l := range live {
 		if l.UID == uid && len(l.GPUs) > 0 && (job == "" || l.Is(job)) {
 			own = append(own, l)
-			choices = append(choices, fmt.Sprintf(`  eval "$(gpulease env %s)"   # GPU %s, %s`, text.Quote(l.Job), l.Assignment.Labels, l.Name))
+			choices = append(choices,
+				fmt.Sprintf(`  eval "$(gpulease env %s)"   # GPU %s, %s`, text.Quote(l.Job), l.Assignment.Labels, l.Name))
 		}
 	}
 	switch {

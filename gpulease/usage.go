@@ -38,7 +38,8 @@ func (c *usageCmd) Run(a *app) error {
 	case c.JSON:
 		return report.WriteJSON(a.stdout)
 	case len(report.Rows) == 0:
-		fmt.Fprintln(a.stderr, "gpulease: no records found; each GPU host writes them to its data_dir as jobs end, so name those directories or copies of them")
+		fmt.Fprintln(a.stderr, "gpulease: no records found; each GPU host writes them to its data_dir as jobs end, "+
+			"so name those directories or copies of them")
 	}
 	return report.WriteTable(a.stdout)
 }
@@ -46,12 +47,14 @@ func (c *usageCmd) Run(a *app) error {
 func (c *usageCmd) filter(now time.Time) (f usage.Filter, err error) {
 	f.Users = c.User
 	if c.Since != "" {
-		if f.Since, err = usage.ParseTime(c.Since, now); err != nil {
+		f.Since, err = usage.ParseTime(c.Since, now)
+		if err != nil {
 			return f, fmt.Errorf("--since: %w", err)
 		}
 	}
 	if c.Until != "" {
-		if f.Until, err = usage.ParseTime(c.Until, now); err != nil {
+		f.Until, err = usage.ParseTime(c.Until, now)
+		if err != nil {
 			return f, fmt.Errorf("--until: %w", err)
 		}
 		if !f.Since.Before(f.Until) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -89,21 +88,6 @@ func BenchmarkPrologDelay(b *testing.B) {
 	if peer != "" {
 		b.ReportMetric(added["prolog"]/added["script-prolog"], "prolog/script")
 	}
-}
-
-// BenchmarkPrologOnDriver uses this machine's own GPUs, of which one must be idle. It only reads them.
-func BenchmarkPrologOnDriver(b *testing.B) {
-	smi, err := exec.LookPath("nvidia-smi")
-	if err != nil {
-		b.Skip("nvidia-smi is not on the PATH")
-	}
-	c := cluster.StartCell(b, cluster.Options{Settings: "[probe]\nsource = \"nvml\""})
-	stateInMemory(c)
-	shepherd, _ := standIn(c, 1)
-	c.Signal("end") // the real job may hold the only GPU
-	c.AssertClean()
-	added := timeHooks(b, c, shepherd, contender{"nvidia-smi", fmt.Sprintf("LD_LIBRARY_PATH='%s' '%s' -L", os.Getenv("LD_LIBRARY_PATH"), smi)})
-	b.ReportMetric(added["prolog"]/added["nvidia-smi"], "prolog/nvidia-smi")
 }
 
 // BenchmarkConcurrentPrologs starts up to 128 prologs at once on 16 GPUs. All beyond 16 are refused,

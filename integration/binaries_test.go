@@ -58,3 +58,15 @@ func TestStatusIsColouredOnATerminalOnly(t *testing.T) {
 		equal(t, "colour from "+command, strings.Contains(out, "\x1b["), coloured)
 	}
 }
+
+func TestHooksLinkOnlyWhatAJobNeeds(t *testing.T) {
+	t.Parallel()
+	packages, err := cluster.Exec("go", "list", "-C", cluster.Checkout(), "-deps", "./prolog", "./epilog")
+	if err != nil {
+		t.Fatal(err)
+	}
+	contains(t, packages, "/internal/hook\n")
+	for _, name := range []string{"setup", "doctor", "plan", "qwrap", "wrap", "kong"} {
+		equal(t, "the hooks link "+name, strings.Contains(packages, "/"+name+"\n"), false)
+	}
+}

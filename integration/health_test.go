@@ -64,7 +64,7 @@ func TestTheSitesCheckQuarantines(t *testing.T) {
 	verdict := func(index int, code string) { c.Write(fmt.Sprint("verdict.GPU-node1-", index), code) }
 	alice, node := c.Alice(), c.On("node1")
 
-	// A test that dies of a job's own limits condemns nothing.
+	// A test that dies of a job's own limits quarantines nothing.
 	verdict(0, `[ "$(ulimit -v)" = unlimited ] || exit 1`)
 	c.AwaitEnd(alice.Qsub("-l", "gpu=1,h_vmem=200M", c.Work()))
 	c.AwaitState("node1", 0, gpu.Free)

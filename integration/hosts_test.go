@@ -40,8 +40,9 @@ func TestABrokenCheckQuarantinesNothing(t *testing.T) {
 	contains(t, doctor, "warn   health check", "jobs here run untested")
 
 	c.Write("check", "#!/bin/sh\nexit 209\n") // built for other cards
-	log, _ = runJob("free free free")
+	log, doctor = runJob("free free free")
 	contains(t, log, "could not be tested before", "status 209")
+	contains(t, doctor, "warn   health check: it could not test", "status 209")
 
 	c.Write("check", "#!/bin/sh\nexit 1\n")
 	log, doctor = runJob("free free free")

@@ -124,12 +124,12 @@ func TestQwrapLeavesOnceAndGivesUp(t *testing.T) {
 
 func TestQwrapNamesStayTrue(t *testing.T) {
 	l := startLab(t, 2)
-	// Two that wish for one GPU must not keep each other from it.
+	// Two that ask for one GPU must not keep each other from it.
 	l.alice.MustSh(fmt.Sprintf("for n in g1_a G1-b; do qwrap --busy wait submit -N $n %s; done", l.named))
 	l.AwaitEnd()
-	equal(t, "wishes", fmt.Sprint(l.names()), "[1 G1-b 1 g1_a]")
+	equal(t, "names that ask for a GPU", fmt.Sprint(l.names()), "[1 G1-b 1 g1_a]")
 
-	// The name that qwrap gave is no wish in a later run, nor is what -V brings an allocation.
+	// The name that qwrap gave asks for no GPU in a later run, nor is what -V brings an allocation.
 	again := l.Write("again", "#!/bin/sh\n[ $RESTARTED = 0 ] && { qwrap --gpu 1 true; exit 99; }\nqwrap "+l.named+"\n"+l.Work()+" until go\n")
 	job := strings.TrimSpace(l.alice.MustSh("CUDA_VISIBLE_DEVICES=1 SGE_GPU=1 qsub -terse -V " + again))
 	l.Started(job)

@@ -37,7 +37,8 @@ func (b *buffer) addNumber(n int) {
 // that is the root directory, and never the working directory, which is the job's.
 func (b *buffer) addOwnDirectory() {
 	link := unsafe.StringData("/proc/self/exe\x00")
-	n, _, errno := syscall.RawSyscall6(syscall.SYS_READLINKAT, 0, uintptr(unsafe.Pointer(link)), uintptr(unsafe.Pointer(&b.bytes)), uintptr(len(b.bytes)-1), 0, 0)
+	n, _, errno := syscall.RawSyscall6(syscall.SYS_READLINKAT, 0, uintptr(unsafe.Pointer(link)),
+		uintptr(unsafe.Pointer(&b.bytes)), uintptr(len(b.bytes)-1), 0, 0)
 	if errno != 0 {
 		b.add("/")
 		return

@@ -14,13 +14,15 @@ type signalSet uint64
 func blockSignals() signalSet {
 	earlier := setSignalMask(^signalSet(0))
 	var defaultAction [4]uintptr // while SIGCHLD is ignored, a child's status is lost
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(syscall.SIGCHLD), uintptr(unsafe.Pointer(&defaultAction)), 0, unsafe.Sizeof(earlier), 0, 0)
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(syscall.SIGCHLD),
+		uintptr(unsafe.Pointer(&defaultAction)), 0, unsafe.Sizeof(earlier), 0, 0)
 	return earlier
 }
 
 func setSignalMask(mask signalSet) (earlier signalSet) {
 	const replace = 2 // SIG_SETMASK
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, replace, uintptr(unsafe.Pointer(&mask)), uintptr(unsafe.Pointer(&earlier)), unsafe.Sizeof(mask), 0, 0)
+	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGPROCMASK, replace, uintptr(unsafe.Pointer(&mask)),
+		uintptr(unsafe.Pointer(&earlier)), unsafe.Sizeof(mask), 0, 0)
 	return earlier
 }
 
@@ -58,7 +60,8 @@ func execute(name, suffix string, args **byte) {
 	path.add(suffix)
 	// A hook does one thing at a time, and starts sooner with one processor.
 	environment := [2]*byte{unsafe.StringData("GOMAXPROCS=1\x00")}
-	_, _, _ = syscall.RawSyscall(syscall.SYS_EXECVE, uintptr(unsafe.Pointer(&path.bytes)), uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(&environment)))
+	_, _, _ = syscall.RawSyscall(syscall.SYS_EXECVE, uintptr(unsafe.Pointer(&path.bytes)),
+		uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(&environment)))
 }
 
 // explain tells the job's log and the qmaster, with number in place of "#". The shepherd is our parent.

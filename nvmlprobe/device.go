@@ -108,7 +108,8 @@ func (d *device) readProcesses() {
 	}
 	d.Processes = []gpu.Process{}
 	d.addProcesses(*computing, gpu.Compute)
-	if clients := ask(d, nvml.Device.GetMPSComputeRunningProcesses, versions("nvmlDeviceGetMPSComputeRunningProcesses")...); clients != nil {
+	clients := ask(d, nvml.Device.GetMPSComputeRunningProcesses, versions("nvmlDeviceGetMPSComputeRunningProcesses")...)
+	if clients != nil {
 		d.addProcesses(*clients, gpu.Compute)
 	}
 	if drawing := ask(d, nvml.Device.GetGraphicsRunningProcesses, versions("nvmlDeviceGetGraphicsRunningProcesses")...); drawing != nil {

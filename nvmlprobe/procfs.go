@@ -60,7 +60,8 @@ func readInformation(dir string) []gpu.Device {
 	for _, entry := range entries {
 		data, _ := os.ReadFile(filepath.Join(dir, entry.Name(), "information"))
 		card := parseInformation(string(data))
-		if card.BusID = pci.BusID(entry.Name()); card.BusID != "" {
+		card.BusID = pci.BusID(entry.Name())
+		if card.BusID != "" {
 			cards = append(cards, card)
 		}
 	}

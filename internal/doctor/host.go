@@ -34,7 +34,8 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 	inventory, err := node.New(n.Tree, patient).Inventory(ctx, probe.Full)
 	took := time.Since(started)
 	for _, card := range inventory.Unused {
-		f.Warn("driver", fmt.Sprintf("the NVIDIA card at %s is on the PCI bus, but its driver is %s", card.BusID, cmp.Or(card.Driver, "missing")),
+		f.Warn("driver",
+			fmt.Sprintf("the NVIDIA card at %s is on the PCI bus, but its driver is %s", card.BusID, cmp.Or(card.Driver, "missing")),
 			"unless that is meant, look for its address in the kernel log: dmesg | grep "+card.BusID)
 	}
 	absent := errors.Is(err, probe.ErrNoDriver) || err == nil && len(inventory.GPUs) == 0 ||
@@ -50,10 +51,12 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 		f.Fault("driver", err.Error(), "if persistence mode is on already, the driver hangs: read the kernel log, then reboot")
 		return f
 	case err != nil:
-		f.Fault("driver", err.Error(), "see that the NVIDIA driver is loaded and nvidia-smi -L answers; name it or its library under [probe] if it lies in an unusual place")
+		f.Fault("driver", err.Error(), "see that the NVIDIA driver is loaded and nvidia-smi -L answers; "+
+			"name it or its library under [probe] if it lies in an unusual place")
 		return f
 	}
-	f.OK("driver", fmt.Sprintf("%s, version %s, read through %s", text.Count(len(inventory.GPUs), "GPU"), cmp.Or(inventory.Driver, "unknown"), inventory.Source))
+	f.OK("driver", fmt.Sprintf("%s, version %s, read through %s", text.Count(len(inventory.GPUs), "GPU"),
+		cmp.Or(inventory.Driver, "unknown"), inventory.Source))
 	checkSpeed(&f, took, n.Config.Probe.Timeout.Duration)
 	if inventory.Fallback != "" {
 		f.Warn("NVML", "nvidia-smi is the fallback, which is slower, because: "+inventory.Fallback,
@@ -112,10 +115,12 @@ func checkDevices(f *Findings, view node.View) {
 			continue // the rest is the card's
 		}
 		if g.Persistence != nil && !*g.Persistence {
-			f.Warn(topic, "persistence mode is off, so each probe and each job may wait seconds for the driver", "systemctl enable --now nvidia-persistenced, or nvidia-smi -pm 1")
+			f.Warn(topic, "persistence mode is off, so each probe and each job may wait seconds for the driver",
+				"systemctl enable --now nvidia-persistenced, or nvidia-smi -pm 1")
 		}
 		if g.ComputeMode == gpu.ModeExclusive && !g.Has(node.Job) {
-			f.Warn(topic, "its compute mode is exclusive, so only one process of a job can use it", fmt.Sprintf("unless that is meant: nvidia-smi -i %d -c DEFAULT", g.Index))
+			f.Warn(topic, "its compute mode is exclusive, so only one process of a job can use it",
+				fmt.Sprintf("unless that is meant: nvidia-smi -i %d -c DEFAULT", g.Index))
 		}
 	}
 }
@@ -133,7 +138,8 @@ func checkNodes(f *Findings, dev string, cards []gpu.Device) {
 		path := filepath.Join(dev, name)
 		switch info, err := os.Stat(path); {
 		case err != nil && name == "nvidia-uvm":
-			f.Warn("device nodes", path+" is missing; CUDA needs it, and creates it only where nvidia-modprobe is setuid", "run nvidia-modprobe -u -c 0 at boot")
+			f.Warn("device nodes", path+" is missing; CUDA needs it, and creates it only where nvidia-modprobe is setuid",
+				"run nvidia-modprobe -u -c 0 at boot")
 		case err != nil:
 			f.Fault("device nodes", path+" is missing", "run nvidia-smi as root at boot, or enable nvidia-persistenced")
 		case info.Mode().Perm()&0o006 != 0o006:

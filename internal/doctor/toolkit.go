@@ -27,7 +27,8 @@ func findToolkit(ctx context.Context, environ []string) (t toolkit) {
 		t.stubs = libraryPath[i]
 	}
 	versions, _ := filepath.Glob("/usr/local/cuda-*/bin")
-	nvcc, err := run.Find("nvcc", slices.Concat(path, []string{filepath.Join(get("CUDA_HOME"), "bin"), "/usr/local/cuda/bin", "/opt/cuda/bin"}, versions)...)
+	nvcc, err := run.Find("nvcc",
+		slices.Concat(path, []string{filepath.Join(get("CUDA_HOME"), "bin"), "/usr/local/cuda/bin", "/opt/cuda/bin"}, versions)...)
 	if err != nil {
 		return t
 	}
@@ -42,7 +43,8 @@ func findToolkit(ctx context.Context, environ []string) (t toolkit) {
 			t.libraries = filepath.Join(t.root, dir)
 		}
 	}
-	if t.loadable = slices.ContainsFunc(libraryPath, hasRuntime); !t.loadable {
+	t.loadable = slices.ContainsFunc(libraryPath, hasRuntime)
+	if !t.loadable {
 		if ldconfig, err := run.Find("ldconfig"); err == nil {
 			cache, _ := run.Command{Path: ldconfig, Args: []string{"-p"}, Timeout: 5 * time.Second}.Output(ctx)
 			t.loadable = bytes.Contains(cache, []byte("libcudart.so"))

@@ -12,8 +12,8 @@ import (
 // Baseline says which of a device's errors no longer count.
 type Baseline struct {
 	Xids      []uint16  // the codes that count at all
-	ECCErrors uint64    // this many were pardoned
-	XidsUntil time.Time // those logged up to then were pardoned, or have lapsed
+	ECCErrors uint64    // this many were there when the GPU was resumed
+	XidsUntil time.Time // those logged up to then came before a resume, or are too old
 }
 
 // Fault says why a device must not be given out, with what to do. It is empty for a healthy one.
@@ -26,7 +26,8 @@ func Fault(d gpu.Device, old Baseline) string {
 	case d.Fabric != "":
 		return "its NVSwitch fabric is " + d.Fabric + "; see that nvidia-fabricmanager runs, in the driver's version"
 	case d.Unreadable:
-		return "the driver's answer does not show whether it is in use; compare nvidia-smi -q -x with the formats in the manual's page on probing"
+		return "the driver's answer does not show whether it is in use; " +
+			"compare nvidia-smi -q -x with the formats in the manual's page on probing"
 	case d.RemapFailed:
 		return "row remapping failed; replace the card"
 	case d.RemapPending:

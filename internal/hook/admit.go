@@ -19,13 +19,13 @@ func (h Hook) Admit(ctx context.Context, l ledger.Lease, pid int, marks ledger.M
 			return nil
 		}
 		if err := h.amend(ctx, &l, func(l *ledger.Lease) { l.Marks.Add(marks) }); err != nil {
-			syslog.Warn(fmt.Sprintf("job %s of %s: a task is not recorded: %v", l.Job, l.User, err))
+			l.Logf(syslog.Warn, "a task is not recorded: %v", err)
 		}
 		return nil
 	}
 	if err := h.confine(ctx, l, pid, marks); err != nil {
 		err = fmt.Errorf("the job cannot be confined, and does not run unconfined: %w", err)
-		syslog.Warn(fmt.Sprintf("job %s of %s: %v", l.Job, l.User, err))
+		l.Logf(syslog.Warn, "%v", err)
 		return err
 	}
 	return nil

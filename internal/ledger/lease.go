@@ -114,6 +114,10 @@ func (l Lease) Held(id string) *Held {
 	return nil
 }
 
+func (l Lease) same(other Lease) bool {
+	return other.Key() == l.Key() && other.Started.Equal(l.Started)
+}
+
 // Cards lists the indices of the cards that the lease is on.
 func (l Lease) Cards() (indices []int) {
 	for _, held := range l.GPUs {
@@ -179,7 +183,7 @@ func (l *Ledger) Find(job, run string) *Lease {
 // Get returns the entry for a lease that was read earlier, in whatever state it is now, or nil.
 func (l *Ledger) Get(lease Lease) *Lease {
 	for i, other := range slices.Backward(l.Leases) {
-		if other.Key() == lease.Key() && other.Started.Equal(lease.Started) {
+		if lease.same(other) {
 			return &l.Leases[i]
 		}
 	}
@@ -188,7 +192,7 @@ func (l *Ledger) Get(lease Lease) *Lease {
 
 // Drop removes a lease and its receipt.
 func (l *Ledger) Drop(lease Lease) {
-	l.Leases = slices.DeleteFunc(l.Leases, func(other Lease) bool { return other.Key() == lease.Key() && other.Started.Equal(lease.Started) })
+	l.Leases = slices.DeleteFunc(l.Leases, lease.same)
 	lease.RemoveReceipt()
 }
 

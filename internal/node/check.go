@@ -82,7 +82,8 @@ func (c *Check) note(result health.Result, id, label string, when When) {
 		c.report(fmt.Sprintf("GPU %s could not be tested %s the %s: %s", label, when, c.Noun, result.Detail))
 	case health.Failed:
 		reason := fmt.Sprintf("it failed the health check %s %s (%s)", when, c.Subject, result.Detail)
-		c.findings.Failed = append(c.findings.Failed, ledger.Drain{ID: id, Reason: reason, Time: time.Now(), Quarantine: true, Status: result.Status})
+		c.findings.Failed = append(c.findings.Failed,
+			ledger.Drain{ID: id, Reason: reason, Time: time.Now(), Quarantine: true, Status: result.Status})
 		c.findings.Detail, c.labels = result.Detail, append(c.labels, label)
 		if when == After {
 			c.report(fmt.Sprintf("WARNING: the %s's results may be wrong. GPU %s: %s", c.Noun, label, reason))

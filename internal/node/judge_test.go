@@ -22,15 +22,15 @@ func TestJudge(t *testing.T) {
 	xid := func(age time.Duration) gpu.Device {
 		return gpu.Device{Health: gpu.Health{Xids: []gpu.Xid{{Code: 79, Time: now.Add(-age)}}}}
 	}
-	pardon := ledger.Resumption{ID: "GPU-a", Boot: "this", Time: now.Add(-time.Minute), ECCErrors: 2}
+	resumed := ledger.Resumption{ID: "GPU-a", Boot: "this", Time: now.Add(-time.Minute), ECCErrors: 2}
 	ecc := func(n uint64) gpu.Device { return gpu.Device{Health: gpu.Health{ECCErrors: n}} }
 	for _, test := range []struct {
-		name   string
-		card   gpu.Device
-		gpus   config.GPUs
-		pardon ledger.Resumption
-		want   gpu.State
-		reason string
+		name    string
+		card    gpu.Device
+		gpus    config.GPUs
+		resumed ledger.Resumption
+		want    gpu.State
+		reason  string
 	}{
 		{name: "a card that reports nothing", want: gpu.Free},
 		{name: "no process list, 10 MiB", card: used(10), want: gpu.Free},
@@ -45,16 +45,16 @@ func TestJudge(t *testing.T) {
 		{name: "MIG without slices", card: gpu.Device{MIG: true}, want: gpu.Unavailable, reason: "no slices"},
 		{name: "a recent Xid", card: xid(time.Hour), want: gpu.Unavailable, reason: "Xid 79"},
 		{name: "a lapsed Xid", card: xid(25 * time.Hour), want: gpu.Free},
-		{name: "a pardoned Xid", card: xid(time.Hour), pardon: pardon, want: gpu.Free},
-		{name: "an Xid after a pardon", card: xid(time.Second), pardon: pardon, want: gpu.Unavailable},
-		{name: "pardoned ECC errors", card: ecc(2), pardon: pardon, want: gpu.Free},
-		{name: "further ECC errors", card: ecc(3), pardon: pardon, want: gpu.Unavailable},
-		{name: "as many after a reboot", card: ecc(2), pardon: ledger.Resumption{ID: "GPU-a", Boot: "last", ECCErrors: 2}, want: gpu.Unavailable},
+		{name: "an Xid before a resume", card: xid(time.Hour), resumed: resumed, want: gpu.Free},
+		{name: "an Xid after a resume", card: xid(time.Second), resumed: resumed, want: gpu.Unavailable},
+		{name: "ECC errors before a resume", card: ecc(2), resumed: resumed, want: gpu.Free},
+		{name: "further ECC errors", card: ecc(3), resumed: resumed, want: gpu.Unavailable},
+		{name: "as many after a reboot", card: ecc(2), resumed: ledger.Resumption{ID: "GPU-a", Boot: "last", ECCErrors: 2}, want: gpu.Unavailable},
 	} {
 		cfg := config.Default()
 		cfg.GPUs.Exclude, cfg.GPUs.SharedMPS = test.gpus.Exclude, test.gpus.SharedMPS
 		test.card.UUID = "GPU-a"
-		facts := Facts{Now: now, Boot: "this", Cards: []gpu.Device{test.card}, Ledger: &ledger.Ledger{}, Drains: ledger.Drains{Resumptions: []ledger.Resumption{test.pardon}}}
+		facts := Facts{Now: now, Boot: "this", Cards: []gpu.Device{test.card}, Ledger: &ledger.Ledger{}, Drains: ledger.Drains{Resumptions: []ledger.Resumption{test.resumed}}}
 		if g := Judge(facts, cfg)[0]; g.State != test.want || !strings.Contains(g.Reason, test.reason) {
 			t.Errorf("%s: got %s: %s", test.name, g.State, g.Reason)
 		}

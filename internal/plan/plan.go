@@ -34,7 +34,7 @@ func (r *Runner) Run(ctx context.Context, steps ...Step) error {
 		}
 		if r.Apply {
 			if err := step.Do(ctx); err != nil {
-				return fmt.Errorf("step %d: %w\nthe steps before it stand; mend this and run the same command again", r.count, err)
+				return fmt.Errorf("step %d: %w\nthe steps before it are done; fix this and run the same command again", r.count, err)
 			}
 		}
 	}

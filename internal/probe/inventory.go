@@ -94,7 +94,8 @@ func normalizeDevice(d *gpu.Device, seen map[string]bool) error {
 	}
 	mode, known := ComputeMode(string(d.ComputeMode))
 	if !known && d.ComputeMode != "" {
-		return fmt.Errorf(`%q is no compute mode; write "default", "exclusive_process" or "prohibited"`, text.Cut(string(d.ComputeMode), 40))
+		return fmt.Errorf(`%q is no compute mode; write "default", "exclusive_process" or "prohibited"`,
+			text.Cut(string(d.ComputeMode), 40))
 	}
 	d.ComputeMode, d.Name, d.Lost, d.Fabric = mode, text.Plain(d.Name), text.Plain(d.Lost), text.Plain(d.Fabric)
 	for i := range d.Processes {

@@ -75,7 +75,8 @@ func (r Report) digest(count, reasonLimit int) string {
 			model = ""
 		}
 		previous = cmp.Or(model, previous)
-		digest += entry(g.Label, string(g.State), model, g.Job, g.User, text.Cut(g.remark(), reasonLimit), map[bool]string{true: "x"}[g.Excluded])
+		digest += entry(g.Label, string(g.State), model, g.Job, g.User, text.Cut(g.remark(), reasonLimit),
+			map[bool]string{true: "x"}[g.Excluded])
 	}
 	if count < len(r.GPUs) {
 		digest += entry("more", strconv.Itoa(len(r.GPUs)-count))

@@ -56,14 +56,16 @@ func (c Cluster) Print(w io.Writer, now time.Time, colour bool) {
 	rows := []row{{cells: []string{"HOST", "GPU", "MODEL", "STATE", "JOB", "USER", "REASON"}}}
 	for _, host := range c.Hosts {
 		if host.Problem != "" {
-			rows = append(rows, row{state: gpu.Unavailable, cells: []string{host.Name, "", "", string(gpu.Unavailable), "", "", host.Problem}})
+			rows = append(rows,
+				row{state: gpu.Unavailable, cells: []string{host.Name, "", "", string(gpu.Unavailable), "", "", host.Problem}})
 		}
 		for _, g := range host.GPUs {
 			count[g.State]++
 			rows = append(rows, row{state: g.State, cells: []string{host.Name, g.Label, g.Model, string(g.State), g.Job, g.User, g.Reason}})
 		}
 		if host.Omitted > 0 {
-			rows = append(rows, row{cells: []string{host.Name, "", "", "", "", "", fmt.Sprintf("%d more; run gpulease status there", host.Omitted)}})
+			rows = append(rows,
+				row{cells: []string{host.Name, "", "", "", "", "", fmt.Sprintf("%d more; run gpulease status there", host.Omitted)}})
 		}
 	}
 	fmt.Fprintf(w, "%s: %d GPUs free, %d leased, %d busy, %d unavailable\n", text.Count(len(c.Hosts), "host"),

@@ -140,7 +140,8 @@ func (s *search) leave(ctx context.Context, r result) (_ result, obstacle string
 	}
 	id, err := s.job.scheduler.Resubmit(ctx)
 	if _, unsure := errors.AsType[*run.TimeoutError](err); unsure {
-		return s.depart(StatusNoGPU, r, "may or may not have been resubmitted, so it runs nothing; look for a copy with qstat: "+err.Error()), ""
+		return s.depart(StatusNoGPU, r,
+			"may or may not have been resubmitted, so it runs nothing; look for a copy with qstat: "+err.Error()), ""
 	}
 	if err != nil {
 		return r, "it cannot be resubmitted: " + err.Error()

@@ -22,7 +22,8 @@ func (w Wrapper) findCheck() (config.Health, error) {
 		name = string(cfg.Check)
 	}
 	if name == "" {
-		return cfg, exit(StatusUsage, "--check has no test to run; name one with --check-with, or set check under [health] in %s", w.Tree.Config())
+		return cfg, exit(StatusUsage, "--check has no test to run; name one with --check-with, or set check under [health] in %s",
+			w.Tree.Config())
 	}
 	path, err := findCommand(name)
 	if err == nil {

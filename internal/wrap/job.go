@@ -109,7 +109,8 @@ func (j *job) setFate(fate string) {
 // left returns an error if an earlier qwrap has passed the job's work on.
 func (j *job) left() error {
 	if status, err := strconv.Atoi(j.fate()); err == nil {
-		return exit(status, "job %s has left its work to a later try, so this command does not run; put || exit after the first qwrap", j.ID)
+		return exit(status, "job %s has left its work to a later try, so this command does not run; put || exit after the first qwrap",
+			j.ID)
 	}
 	return nil
 }

@@ -82,7 +82,8 @@ func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 	case own != nil && len(own.GPUs) > 0:
 		return innerPool(host, []string{own.Key()}, own.For(os.Getpid()).Assignment, inherited, "job "+own.Job), nil
 	case own != nil && !w.Config.Qwrap.AllowUnbooked:
-		return pool{}, fmt.Errorf("job %s asked for no GPU, and the scheduler hands out this host's; submit it with -l %s=1", own.Job, w.Config.Resource)
+		return pool{}, fmt.Errorf("job %s asked for no GPU, and the scheduler hands out this host's; submit it with -l %s=1",
+			own.Job, w.Config.Resource)
 	case own != nil:
 		return pool{gates: host}, nil
 	}
@@ -102,7 +103,8 @@ func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 	}
 	names := splitVisible(inherited)
 	if len(names) == 0 {
-		return pool{}, fmt.Errorf("%s=%q allows no GPU; ask the scheduler for one, or unset the variable if it is your own", ledger.VisibleVariable, inherited)
+		return pool{}, fmt.Errorf("%s=%q allows no GPU; ask the scheduler for one, or unset the variable if it is your own",
+			ledger.VisibleVariable, inherited)
 	}
 	return pool{gates: host, members: names, visible: names, origin: ledger.VisibleVariable + "=" + inherited}, nil
 }

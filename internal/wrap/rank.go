@@ -46,7 +46,8 @@ func (w Wrapper) runRank(path string) error {
 		}
 	}
 	if len(visible) == 0 {
-		return errors.New("--per-rank shares out an allocation, and this host has none; ask the scheduler for GPUs, or put qwrap -n COUNT before mpirun")
+		return errors.New("--per-rank shares out an allocation, and this host has none; " +
+			"ask the scheduler for GPUs, or put qwrap -n COUNT before mpirun")
 	}
 	one := pickOne(all, visible[rank%len(visible)])
 	one.Alias = j.alias()

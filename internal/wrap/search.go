@@ -220,8 +220,11 @@ func (s *search) take(ctx context.Context, r result) result {
 		}
 		return s.classify(r)
 	}
-	r.grant = Grant{Devices: units, Assignment: s.assign(host, units), Gates: slices.Collect(maps.Values(bound)), cards: s.cards, within: s.pool.within}
-	r.grant.shared = slices.ContainsFunc(view, func(u node.Unit) bool { return u.State != gpu.Free && slices.Contains(gpu.IDs(units), u.ID()) })
+	r.grant = Grant{Devices: units, Assignment: s.assign(host, units), Gates: slices.Collect(maps.Values(bound)),
+		cards: s.cards, within: s.pool.within}
+	r.grant.shared = slices.ContainsFunc(view, func(u node.Unit) bool {
+		return u.State != gpu.Free && slices.Contains(gpu.IDs(units), u.ID())
+	})
 	if err := s.joinOuter(ctx, &r.grant); err != nil {
 		claim.CloseAll(r.grant.Gates)
 		return result{outcome: unknown, why: err}

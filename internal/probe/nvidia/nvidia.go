@@ -93,12 +93,14 @@ func (p Prober) askDriver(ctx context.Context, depth probe.Depth) (inventory gpu
 	var nvmlErr, smiErr error
 	if p.Config.Source != config.NvidiaSMI {
 		// After a timeout, nvidia-smi would only hang in the same driver.
-		if inventory, nvmlErr = p.askNVML(ctx, depth); nvmlErr == nil || probe.TimedOut(nvmlErr) {
+		inventory, nvmlErr = p.askNVML(ctx, depth)
+		if nvmlErr == nil || probe.TimedOut(nvmlErr) {
 			return inventory, nvmlErr
 		}
 	}
 	if p.Config.Source != config.NVML {
-		if inventory, smiErr = p.askSMI(ctx); smiErr == nil {
+		inventory, smiErr = p.askSMI(ctx)
+		if smiErr == nil {
 			if nvmlErr != nil {
 				inventory.Fallback = nvmlErr.Error()
 			}

@@ -28,7 +28,8 @@ const (
 func (p Prober) refuseBehindStuck() error {
 	if pid := cmp.Or(p.recordedStuck(), p.stuckChild()); pid != 0 {
 		return fmt.Errorf("an earlier probe (pid %d) is stuck in the NVIDIA driver; "+
-			"a driver that is only slow needs persistence mode; if the probe does not end, read the kernel log, then reset the GPU or reboot", pid)
+			"a driver that is only slow needs persistence mode; "+
+			"if the probe does not end, read the kernel log, then reset the GPU or reboot", pid)
 	}
 	return nil
 }

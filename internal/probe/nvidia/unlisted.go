@@ -28,7 +28,8 @@ func addUnlisted(inventory *gpu.Inventory, onBus []pci.Card, hidden func(busID s
 		switch {
 		case listed(card) || card.Driver == "nvidia" && hidden(card.BusID):
 		case card.Driver == "nvidia" || card.Driver == "" && twinWorks:
-			lost = append(lost, gpu.Device{BusID: card.BusID, Health: gpu.Health{Lost: "it is on the PCI bus, but the driver does not list it"}})
+			lost = append(lost,
+				gpu.Device{BusID: card.BusID, Health: gpu.Health{Lost: "it is on the PCI bus, but the driver does not list it"}})
 		default:
 			inventory.Unused = append(inventory.Unused, gpu.UnusedCard{BusID: card.BusID, Driver: card.Driver})
 		}

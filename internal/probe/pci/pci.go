@@ -26,7 +26,8 @@ func BusID(s string) string {
 	var n [4]uint64
 	for i, bits := range []int{32, 8, 8, 3} {
 		var err error
-		if n[i], err = strconv.ParseUint(fields[i], 16, bits); err != nil {
+		n[i], err = strconv.ParseUint(fields[i], 16, bits)
+		if err != nil {
 			return ""
 		}
 	}

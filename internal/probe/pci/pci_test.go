@@ -34,7 +34,7 @@ func TestSysfs(t *testing.T) {
 	}
 	add("devices/pci0000:00/0000:00:06.0", map[string]string{"numa_node": "-1", "vendor": "0x10de", "class": "0x040300"})
 	if len(NVIDIACards(devices)) > 0 {
-		t.Error("a sound device counts as a card")
+		t.Error("an audio device counts as a card")
 	}
 	add("devices/pci0000:80/0000:80:01.0/0000:81:00.0/0000:82:00.0",
 		map[string]string{"numa_node": "1", "local_cpulist": "8-15", "vendor": "0x10de", "class": "0x030200"})

@@ -63,12 +63,13 @@ type Time struct{ time.Duration }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (t *Time) UnmarshalText(text []byte) error {
-	if seconds, err := strconv.ParseFloat(strings.TrimSuffix(string(text), "s"), 64); err == nil && seconds >= 0 && seconds < math.MaxInt32 {
+	seconds, err := strconv.ParseFloat(strings.TrimSuffix(string(text), "s"), 64)
+	if err == nil && seconds >= 0 && seconds < math.MaxInt32 {
 		t.Duration = time.Duration(seconds * float64(time.Second))
 		return nil
 	}
 	var d config.Duration
-	err := d.UnmarshalText(text)
+	err = d.UnmarshalText(text)
 	t.Duration = d.Duration
 	return err
 }
@@ -106,7 +107,8 @@ func Parse(args []string, stdout io.Writer) (Invocation, error) {
 	if len(command) > 0 && (command[0] == "--" || command[0] == "submit" && !slices.Contains(flags, "--")) {
 		in.Submit, command = command[0] == "submit", command[1:]
 	}
-	if in.Options, err = c.options(command); err != nil {
+	in.Options, err = c.options(command)
+	if err != nil {
 		return Invocation{}, err
 	}
 	switch {
@@ -149,7 +151,8 @@ func (c CLI) options(command []string) (wrap.Options, error) {
 		o.Request.Count = *c.Count
 	}
 	r := o.Request
-	chooses := c.Count != nil || c.GPU != nil || o.Picked || r.NoDisplay || o.Check || r.Share || r.Model != "" || r.MinMemoryMiB+r.MinFreeMemoryMiB > 0 || r.MinCapability != 0
+	chooses := c.Count != nil || c.GPU != nil || o.Picked || r.NoDisplay || o.Check || r.Share || r.Model != "" ||
+		r.MinMemoryMiB+r.MinFreeMemoryMiB > 0 || r.MinCapability != 0
 	switch {
 	case c.Count != nil && r.Count < 1:
 		return o, fmt.Errorf("-n %d is no count of GPUs; write 1 or more, or --cpu for none", r.Count)
