@@ -391,7 +391,7 @@ func TestQwrapChecksGPUs(t *testing.T) {
 	equal(t, "tests", w.Read("out/tested"), "0\n1\n1\n")
 	w.expect("qwrap --check sh -c 'echo 1 >verdict1'", 0, "results may be wrong. GPU 1")
 	w.expect("echo 25 >verdict2; qwrap --check-with "+test+showGPUs, 0, "could not be tested before", "2\n")
-	w.expect("echo 2 >verdict2; qwrap --check --gpu 2 true", 75, "failed the health check")
+	w.expect("echo 255 >verdict2; qwrap --check --gpu 2 true", 75, "failed the health check")
 	equal(t, "a GPU is in service", slices.ContainsFunc(w.status().GPUs, func(g status.GPU) bool { return g.State != gpu.Unavailable }), false)
 }
 

@@ -207,7 +207,7 @@ func TestQwrapSubmitStartsAScriptAsQsubWould(t *testing.T) {
 		contains(t, l.alice.Log(job), part)
 	}
 	out, _ := l.alice.Sh("qwrap submit missing.sh; qwrap submit /bin/true; echo $?")
-	contains(t, out, "cannot be read", "-b y", "2\n")
+	contains(t, out, "missing.sh: No such file", "-b y", "2\n")
 }
 
 func TestQwrapInALeasedJob(t *testing.T) {

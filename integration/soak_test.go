@@ -183,10 +183,10 @@ func TestSoakCatchesBrokenLocking(t *testing.T) {
 	s := startSoak(t)
 	overlay := map[string]map[string]string{"Replace": {}}
 	for file, edits := range map[string][]string{
-		"store.go": {"lock.Lock()", "error(nil)", "after, err := json.Marshal", "time.Sleep(time.Second / 4); after, err := json.Marshal"},
-		"gate.go":  {"for _, name := range names {", "for _, name := range names[:0] {"},
+		"ledger/store.go": {"lock.Lock()", "error(nil)", "after, err := json.Marshal", "time.Sleep(time.Second / 4); after, err := json.Marshal"},
+		"claim/hold.go":   {"for _, d := range units {", "for _, d := range units[:0] {"},
 	} {
-		path := filepath.Join(cluster.Checkout(), "internal/lease", file)
+		path := filepath.Join(cluster.Checkout(), "internal", file)
 		source, err := os.ReadFile(path)
 		s.Check(err)
 		for i := 0; i < len(edits); i += 2 {

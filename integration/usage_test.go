@@ -90,7 +90,8 @@ func TestAFullDataDirFailsNoJob(t *testing.T) {
 
 	for range 2 {
 		job := c.Alice().Qsub("-N", "full", "-l", "gpu=1", c.Work())
-		c.AssertClean()
+		c.AwaitEnd(job)
+		equal(t, "the GPU after a job", statesOf(c.Status("node1")), "free")
 		contains(t, c.Alice().Log(job), "gpulease: GPU 0 (Tesla T10): held ")
 	}
 	equal(t, "jobs finished", len(c.Finished()), 2)
@@ -99,6 +100,7 @@ func TestAFullDataDirFailsNoJob(t *testing.T) {
 	c.Root().Must("rm", c.Path("data/ballast"))
 	c.Alice().Qsub("-N", "roomy", "-l", "gpu=1", c.Work())
 	c.Await("a record once there is room", func() bool { return strings.Contains(recorded(), ",roomy,") })
+	equal(t, "records that had to wait", strings.Count(recorded(), ",full,"), 2)
 	if report := recorded(); strings.Contains(report, "damaged") {
 		t.Errorf("the full disk left damage:\n%s", report)
 	}

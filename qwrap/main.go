@@ -34,6 +34,9 @@ func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) 
 	if len(args) > 0 && args[0] == wrap.KeeperFlag {
 		return w.Keep(ctx, args[1:])
 	}
+	if len(args) > 0 && args[0] == sgeqwrap.StartFlag {
+		return sgeqwrap.Scheduler{Environ: environ}.StartScript(args[1:])
+	}
 	if os.Getpid() == 1 {
 		return w.RunAsInit(os.Args)
 	}

@@ -8,7 +8,6 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -21,12 +20,9 @@ const clientTimeout = 20 * time.Second
 
 // Client runs qconf, qstat and their kin.
 type Client struct {
-	dir     string
+	dirs    []string // in the order of search
 	Environ []string
 }
-
-// Path is where a command is.
-func (c Client) Path(name string) string { return filepath.Join(c.dir, name) }
 
 // Run runs a command and returns its standard output. It does so in "/", since a hook starts in the job's directory.
 func (c Client) Run(ctx context.Context, name string, args ...string) ([]byte, error) {

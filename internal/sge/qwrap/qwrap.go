@@ -152,10 +152,10 @@ func nameDigest(name string) string {
 
 // Neighbours implements wrap.Scheduler.
 func (w Scheduler) Neighbours(ctx context.Context, host string) ([]wrap.Neighbour, error) {
-	if w.getenv("SGE_ROOT") == "" {
-		return nil, nil
-	}
 	c, err := client.Find(w.Environ)
+	if err != nil && w.getenv("SGE_ROOT") == "" {
+		return nil, errors.ErrUnsupported
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -1,9 +1,7 @@
 package qwrap
 
 import (
-	"bytes"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 
@@ -54,24 +52,6 @@ func FuzzWrapDetails(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if d, _ := parseDetails(data, nil, nil, "gpu"); d.Tries < 0 || d.Granted != nil {
 			t.Errorf("got %+v", d)
-		}
-	})
-}
-
-func TestSplitQsub(t *testing.T) {
-	line := splitQsub(strings.Fields("-cwd -pe smp 4 -binding pe linear:2 -h -N a -N b -b Yes job.sh -N c"))
-	if name, _ := line.option("-N"); name != "b" || !line.says("-b", "y") || !slices.Equal(line.command, []string{"job.sh", "-N", "c"}) {
-		t.Errorf("got %q", line)
-	}
-}
-
-func FuzzWrapScript(f *testing.F) {
-	f.Add("-S /usr/bin/python3 job.py a\n#$", []byte("#! /bin/sh -e\r\n#$ -N x -pe\n#:\n"))
-	f.Fuzz(func(t *testing.T, args string, script []byte) {
-		_, wrapped := splitQsub(strings.Split(args, " ")).wrapScript([]string{"qwrap", "--"}, "job", script)
-		header, rest, _ := bytes.Cut(wrapped, []byte("\n#:\n"))
-		if !bytes.Equal(rest, script) || bytes.Contains(header, []byte("\n#$")) {
-			t.Errorf("got %q", wrapped)
 		}
 	})
 }

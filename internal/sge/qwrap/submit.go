@@ -2,19 +2,19 @@ package qwrap
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/run"
 	"github.com/gpulease/gpulease/internal/sys/text"
 	"github.com/gpulease/gpulease/internal/wrap"
 )
@@ -22,32 +22,93 @@ import (
 const scriptLimit = 16 << 20
 
 // Submit implements wrap.Scheduler. It becomes qsub, so that -sync and -terse work as ever.
-func (w Scheduler) Submit(_ context.Context, s wrap.Submission) error {
+func (w Scheduler) Submit(ctx context.Context, s wrap.Submission) error {
 	c, err := client.Find(w.Environ)
 	if err != nil {
 		return wrap.ErrAbsent
 	}
 	line := splitQsub(s.Args)
-	qwrap := slices.Concat([]string{s.Qwrap}, s.Options, []string{"--"})
 	if _, help := line.option("-help"); help {
 		return wrap.Exec(c.Path("qsub"), []string{"qsub", "-help"}, w.Environ)
 	}
-	if line.says("-b", "y") {
-		if len(line.command) == 0 {
-			return errors.New("-b y needs a command; write it after qsub's options")
-		}
-		return wrap.Exec(c.Path("qsub"), line.binary(qwrap), w.Environ)
+	if line.says("-b", "y") && len(line.command) == 0 {
+		return errors.New("-b y needs a command; write it after qsub's options")
 	}
-
-	name, script, err := readScript(line.command)
+	var script []byte
+	if line.readsStdin() {
+		script, err = readStdin()
+		if err != nil {
+			return err
+		}
+	}
+	job, err := verify(ctx, c, s.Args, script)
 	if err != nil {
 		return err
 	}
-	args, wrapped := line.wrapScript(qwrap, name, script)
+	qwrap := slices.Concat([]string{s.Qwrap}, s.Options, []string{"--"})
+	args := slices.Concat([]string{"qsub"}, slices.Concat(line.options...))
+	// qsub warns of an option that is given twice, on standard output, where -terse promises only the id.
+	if _, named := line.option("-N"); !named && strings.Contains(job.script, job.name) {
+		args = append(args, "-N", job.name) // it came from the script's path
+	}
+	switch {
+	case line.readsStdin() && job.script != "STDIN":
+		return errors.New("the script is named in a file of options; name it on the command line")
+	case job.binary:
+		job.noShell = job.noShell || line.says("-shell", "n")
+		return wrap.Exec(c.Path("qsub"), append(args, wrapCommand(qwrap, job, line.command)...), w.Environ)
+	case !line.readsStdin():
+		script, err = files.Read(line.command[0], scriptLimit)
+	}
+	if err := checkScript(job.script, script, err); err != nil {
+		return err
+	}
+	if _, given := line.option("-b"); !given {
+		args = append(args, "-b", "n") // whatever the script says
+	}
+	options, wrapped := wrapScript(qwrap, job, line.command[min(1, len(line.command)):], script)
 	if err := feed(wrapped); err != nil {
 		return fmt.Errorf("pass the script to qsub: %w", err)
 	}
-	return wrap.Exec(c.Path("qsub"), args, w.Environ)
+	return wrap.Exec(c.Path("qsub"), append(args, options...), w.Environ)
+}
+
+// verified is a job as qsub has read it, from its arguments, the script's #$ lines and the files of defaults.
+type verified struct {
+	name, script    string
+	shells          []string // each HOST:PATH, where the host NONE stands for all others
+	binary, noShell bool
+}
+
+// verify has qsub read a job without submitting it. So qwrap needs no reader of its own for #$ lines.
+func verify(ctx context.Context, c client.Client, args []string, stdin []byte) (verified, error) {
+	qsub := run.Command{Path: c.Path("qsub"), Args: append([]string{"-verify"}, args...), Env: c.Environ, Stdin: stdin, Timeout: time.Minute}
+	out, err := qsub.Output(ctx)
+	if exit, ok := errors.AsType[*run.ExitError](err); ok {
+		return verified{}, fmt.Errorf("qsub refuses the job: %s", text.Cut(strings.Join(strings.Fields(exit.Stderr), " "), 500))
+	}
+	if err != nil {
+		return verified{}, err
+	}
+	job := parseVerified(string(out))
+	if job.name == "" {
+		return job, errors.New("the answer of qsub -verify is not understood; put qwrap into the script instead")
+	}
+	return job, nil
+}
+
+func parseVerified(out string) (job verified) {
+	head, _, hasScript := strings.Cut(out, "\nscript_ptr:")
+	field := func(name string) string {
+		_, rest, _ := strings.Cut(head, "\n"+name+":")
+		value, _, _ := strings.Cut(rest, "\n")
+		return strings.TrimSpace(value)
+	}
+	return verified{
+		name: field("job_name"), script: field("script_file"), binary: !hasScript,
+		shells:  strings.FieldsFunc(field("shell_list"), func(r rune) bool { return r == ',' }),
+		noShell: strings.Contains(field("job_type"), "noshell"), // only Son of Grid Engine prints this
+	}
 }
 
 // qsubLine is qsub's arguments: each option with its values, then the script with its own.
@@ -91,85 +152,35 @@ func (l qsubLine) says(name, yesOrNo string) bool {
 	return strings.HasPrefix(strings.ToLower(value), yesOrNo)
 }
 
-// directives returns the options in a script's #$ lines.
-func directives(script []byte, prefix string) (line qsubLine) {
-	for row := range bytes.Lines(script) {
-		if rest, found := bytes.CutPrefix(row, []byte(prefix)); found && prefix != "" {
-			line.options = append(line.options, splitQsub(strings.Fields(string(rest))).options...)
-		}
-	}
-	return line
-}
+func (l qsubLine) readsStdin() bool { return len(l.command) == 0 || l.command[0] == "--" }
 
-// binary is the qsub command for -b y, whose words a shell reads again unless -shell n is given.
-func (l qsubLine) binary(qwrap []string) []string {
-	args := slices.Concat([]string{"qsub"}, slices.Concat(l.options...))
-	if _, named := l.option("-N"); !named {
-		program, _, _ := strings.Cut(strings.TrimSpace(l.command[0]), " ")
-		args = append(args, "-N", filepath.Base(program))
-	}
-	if l.says("-shell", "n") {
-		return slices.Concat(args, qwrap, l.command)
+// wrapCommand is the command for -b y, whose words a shell reads again unless -shell n is given.
+func wrapCommand(qwrap []string, job verified, command []string) []string {
+	if job.noShell {
+		return slices.Concat(qwrap, command)
 	}
 	// The inner shell reads the command as the job's would have, with its pipes and variables.
-	return slices.Concat(args, []string{"exec", text.Command(qwrap...), `"$SHELL"`, "-c", text.Quote(strings.Join(l.command, " "))})
+	return []string{"exec", text.Command(qwrap...), `"$SHELL"`, "-c", text.Quote(strings.Join(command, " "))}
 }
 
-// readScript reads the script that a command names, or standard input as qsub does.
-func readScript(command []string) (name string, script []byte, err error) {
-	if len(command) > 0 && command[0] != "--" {
-		script, err = files.Read(command[0], scriptLimit)
-		name = filepath.Base(command[0])
-	} else if _, notTerminal := unix.IoctlGetTermios(0, unix.TCGETS); notTerminal == nil {
-		return "", nil, errors.New("no script is given; write: qwrap submit [qsub options] SCRIPT")
-	} else {
-		script, err = files.ReadAll(os.Stdin, scriptLimit)
-		name = "STDIN"
+func readStdin() ([]byte, error) {
+	if _, notTerminal := unix.IoctlGetTermios(0, unix.TCGETS); notTerminal == nil {
+		return nil, errors.New("no script is given; write: qwrap submit [qsub options] SCRIPT")
 	}
+	script, err := files.ReadAll(os.Stdin, scriptLimit)
+	return script, checkScript("STDIN", script, err)
+}
+
+func checkScript(name string, script []byte, readErr error) error {
 	switch {
-	case err != nil:
-		return "", nil, fmt.Errorf("the script cannot be read: %w", err)
+	case readErr != nil:
+		return fmt.Errorf("the script cannot be read: %w", readErr)
 	case len(bytes.TrimSpace(script)) == 0:
-		return "", nil, fmt.Errorf("the script %s is empty", name)
+		return fmt.Errorf("the script %s is empty", name)
 	case bytes.IndexByte(script, 0) >= 0:
-		return "", nil, fmt.Errorf("%s is a program, not a script; put -b y before it", name)
+		return fmt.Errorf("%s is a program, not a script; put -b y before it", name)
 	}
-	return name, script, nil
-}
-
-// wrapScript returns the qsub command and the job script that run a script under qwrap.
-// The job script is a header and then the script as it is, so that its #$ lines count and
-// later edits do not. The header's one command is the same in sh and csh, whichever the queue
-// starts; it has sh run the lines marked "#:", which start the rest as the shepherd would have.
-func (l qsubLine) wrapScript(qwrap []string, name string, script []byte) (args []string, wrapped []byte) {
-	prefix, found := l.option("-C")
-	if !found {
-		prefix = "#$"
-	}
-	all := qsubLine{options: slices.Concat(directives(script, prefix).options, l.options)}
-	args = slices.Concat([]string{"qsub"}, slices.Concat(l.options...))
-	if _, named := all.option("-N"); !named {
-		args = append(args, "-N", name)
-	}
-	shell := `"$(sed -n 's/^shell_path=//p' "$SGE_JOB_SPOOL_DIR/config")"`
-	if chosen, found := all.option("-S"); found && !strings.HasSuffix(chosen, "sh") { // it could not read the header
-		args, shell = append(args, "-S", "/bin/sh"), text.Quote(chosen)
-	}
-	own := "/bin/sh"
-	if first, _, _ := bytes.Cut(script, []byte("\n")); bytes.HasPrefix(first, []byte("#!")) {
-		program, option, _ := strings.Cut(strings.TrimSpace(strings.ReplaceAll(string(first[2:]), "\t", " ")), " ")
-		own = text.Command(slices.DeleteFunc([]string{cmp.Or(program, own), strings.TrimSpace(option)}, func(s string) bool { return s == "" })...)
-	}
-	program := strings.Join([]string{
-		`script=$TMPDIR/` + text.Quote(name),
-		`sed '1,/^#:$/d' "$JOB_SCRIPT" >"$script" || exit`,
-		`if grep -qx shell_start_mode=unix_behavior "$SGE_JOB_SPOOL_DIR/config"; then set -- ` + own + `; else set -- ` + shell + `; fi`,
-		`exec ` + text.Command(qwrap...) + ` "$@" "$script" ` + text.Command(l.command[min(1, len(l.command)):]...),
-	}, "\n")
-	header := "#!/bin/sh\n" +
-		`exec /bin/sh -c 'eval "$(sed -n -e "/^#:\$/q" -e "s/^#: //p" "$JOB_SCRIPT")"'` + "\n" +
-		"#: " + strings.ReplaceAll(program, "\n", "\n#: ") + "\n#:\n"
-	return args, append([]byte(header), script...)
+	return nil
 }
 
 // feed makes data this process's standard input.
