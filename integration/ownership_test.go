@@ -19,7 +19,7 @@ func TestAnInnerQwrapKeepsItsGPUAfterTheOuterEnds(t *testing.T) {
 	outer := w.start(closing + `qwrap bash -c 'closing qwrap $work until first; ` + await +
 		`; closing qwrap $work 0.2 2>second; until [ -s second ]; do sleep 0.05; done'; echo outer ended; exec sleep 600`)
 	w.says(outer, "outer ended")
-	w.expect("qwrap --busy fail true", 75, "work")
+	w.expect("qwrap --busy fail true", 75, "GPU 0: held by", "(/bin/bash")
 	other := w.start("qwrap $work 0.2")
 	w.says(other, "waiting")
 	w.Signal("first")
@@ -104,9 +104,10 @@ func TestAHostThatCannotGrantOffersNothing(t *testing.T) {
 		c.Root().MustSh(fault.cause)
 		c.Configure(fault.settings)
 		c.AwaitLoad("node1", "gpu=0")
-		out, err := c.On("node1").Run("gpulease", "doctor")
-		equal(t, "doctor fails", err != nil, true)
-		contains(t, out, "FAULT  hooks: they cannot give out a GPU", "FAULT  node1: ", fault.reason)
+		c.Await("doctor to find, on the host and in its report: "+fault.reason, func() bool {
+			out, err := c.On("node1").Run("gpulease", "doctor")
+			return err != nil && strings.Contains(out, "FAULT  hooks: they cannot give out a GPU") && strings.Count(out, fault.reason) > 1
+		})
 		c.Configure("")
 		c.Root().MustSh(fault.cure)
 		c.AwaitLoad("node1", "gpu=1")
