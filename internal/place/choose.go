@@ -64,14 +64,15 @@ func byIndex(a, b gpu.Device) int {
 }
 
 // rank holds the criteria that matter more than links, the most important first. Lower is better.
-type rank [7]float64
+type rank [8]float64
 
 func (r Request) rank(c gpu.Candidate) rank {
 	free := c.State == gpu.Free
 	preferred := free && slices.Contains(r.Prefer, c.Index)
-	rank := rank{penalty(!free), penalty(!preferred), penalty(c.DrivesDisplay()), r.Policy.load(c)}
+	granted := slices.ContainsFunc(r.Granted, c.Is)
+	rank := rank{penalty(!free), penalty(!granted), penalty(!preferred), penalty(c.DrivesDisplay()), r.Policy.load(c)}
 	if !free {
-		rank[4], rank[5], rank[6] = processCount(c), orInfinity(c.Utilization), orInfinity(c.MemoryUsedMiB)
+		rank[5], rank[6], rank[7] = processCount(c), orInfinity(c.Utilization), orInfinity(c.MemoryUsedMiB)
 	}
 	return rank
 }

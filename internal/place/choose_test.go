@@ -275,3 +275,16 @@ func BenchmarkChoose(b *testing.B) {
 		bench("slices", slices, Request{Count: count, Only: names})
 	}
 }
+
+func TestAGrantIsFollowedWhereItCanBe(t *testing.T) {
+	m := plain(4)
+	m[1].State = gpu.Unavailable
+	got, err := Choose(m, Request{Count: 2, Only: []string{"1", "2", "3"}, Granted: []string{"1", "GPU-3"}, Prefer: []int{0}})
+	if labels := strings.Join(gpu.Labels(got), ","); err != nil || labels != "2,3" {
+		t.Errorf("got %s, %v", labels, err)
+	}
+	got, err = Choose(m, Request{Count: 1, Granted: []string{"GPU-3"}, Prefer: []int{0}})
+	if labels := strings.Join(gpu.Labels(got), ","); err != nil || labels != "3" {
+		t.Errorf("got %s, %v", labels, err)
+	}
+}

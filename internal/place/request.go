@@ -18,6 +18,8 @@ type Request struct {
 	Count int
 	// Only, when set, limits the choice to the devices with these labels, UUIDs or bus ids.
 	Only []string
+	// Granted names, as Only does, the devices that a scheduler has chosen. Others are taken only where those cannot be.
+	Granted []string
 	// Prefer lists card indices to take when they are free and fit.
 	Prefer []int
 
