@@ -28,7 +28,7 @@ type Facts struct {
 	Over map[string][]proc.Process
 	// Locks holds, by card index, the lock directories of older prolog scripts.
 	Locks map[int]string
-	// Names holds the running jobs that take cards by their names alone.
+	// Names holds the running jobs that take cards without a lease or a claim.
 	Names []NamedJob
 	// Confined is set where a device cgroup hides cards from the driver's list.
 	Confined bool
@@ -38,9 +38,10 @@ type Facts struct {
 	InAllocation bool
 }
 
-// NamedJob is a job whose name says that it uses a card.
+// NamedJob is a job without a lease. Its name may say that it uses a card, or the scheduler may have granted it some.
 type NamedJob struct {
 	Job, User, Name string
+	Granted         []string // indices or UUIDs
 }
 
 // hidden is the reason for a card that the driver does not show to a confined caller.
@@ -151,7 +152,9 @@ func commands(holds []claim.Hold, d gpu.Device, units []gpu.Device) (holders []H
 // outsiders are the holders that neither a hook nor qwrap knows of.
 func (f Facts) outsiders(u Unit, cfg config.Config, lastCard int) (holders []Holder) {
 	for _, j := range f.Names {
-		if slices.Contains(namedCards(j.Name, cfg, lastCard), u.Index) {
+		if slices.ContainsFunc(j.Granted, u.Is) {
+			holders = append(holders, Holder{Kind: Name, Job: j.Job, User: j.User, Reason: fmt.Sprintf("granted to job %s of %s", j.Job, j.User)})
+		} else if slices.Contains(namedCards(j.Name, cfg, lastCard), u.Index) {
 			reason := fmt.Sprintf("named by job %s of %s (%s)", j.Job, j.User, j.Name)
 			holders = append(holders, Holder{Kind: Name, Job: j.Job, User: j.User, Reason: reason})
 		}

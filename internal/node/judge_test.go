@@ -116,6 +116,7 @@ func TestHolders(t *testing.T) {
 		"only a guest is left":       {Facts{Gates: gates("GPU-0+2")}, "l1 f0 f0 b1", 0},
 		"a hook's gates":             {Facts{Gates: gates("GPU-0", "grant/GPU-0")}, "l1 f0 f0 b1", 0},
 		"a job's name":               {Facts{Names: []NamedJob{{Name: "G0-a"}, {Name: "g1+3_a"}, {Name: "g01_a"}}}, "b1 f0 f0 b1", 0},
+		"a scheduler's grant":        {Facts{Names: []NamedJob{{Granted: []string{"0", "MIG-b"}}}}, "b1 f0 b1 b1", 0},
 		"a holder that has gone":     {Facts{Explained: map[string]bool{"GPU-2": true}}, "f0 f0 f0 f0", 0},
 		"inside an allocation":       {Facts{InAllocation: true, Ledger: leased(ledger.Running, whole), Gates: gates("MIG-b")}, "f0 f0 l1 f0", 0},
 	} {

@@ -16,7 +16,7 @@ const (
 	Job     Kind = iota // in the ledger
 	Grant               // a hook that is about to write its lease
 	Command             // of qwrap
-	Name                // a job that is named after the card
+	Name                // a job that is named after the card, or that the scheduler has granted it
 	Outside
 )
 

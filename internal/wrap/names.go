@@ -100,26 +100,35 @@ func (s *search) askNeighbours(ctx context.Context) {
 	var all []Neighbour
 	for _, scheduler := range s.Schedulers {
 		found, err := scheduler.Neighbours(ctx, s.Store.Host)
-		if err != nil && !errors.Is(err, errors.ErrUnsupported) {
-			if s.probed.IsZero() && s.job != nil {
-				s.warn("the names of other jobs cannot be read, so a GPU that is taken by name only looks free: %v", err)
-			}
+		all = append(all, found...)
+		if err == nil || errors.Is(err, errors.ErrUnsupported) {
+			continue
+		}
+		if s.probed.IsZero() && s.job != nil && s.readsNames() {
+			s.warn("the names of other jobs cannot be read, so a GPU that is taken by name only looks free: %v", err)
+		}
+		if len(found) == 0 {
 			return
 		}
-		all = append(all, found...)
 	}
 	s.neighbours = all
 }
 
-// namedJobs lists the other jobs whose names take cards. The name of a job with a lease or a qwrap of its
-// owner's counts for nothing, since the ledger or its gates tell the truth.
-// Two jobs that are named after one GPU would otherwise keep each other from it.
+func (s *search) readsNames() bool { return s.pool.whole() && s.Config.Job.NameConvention }
+
+// namedJobs lists the other jobs whose names or grants take cards. Neither counts for a job with a lease, since the ledger
+// tells the truth. Nor does the name of one with a qwrap of its owner's, whose gates do:
+// two jobs that are named after one GPU would otherwise keep each other from it.
 func (s *search) namedJobs(facts node.Facts) (named []node.NamedJob) {
 	for _, n := range s.neighbours {
+		j := node.NamedJob{Job: n.ID, User: n.Owner, Granted: n.Granted}
 		indices, _ := place.SplitName(n.Name)
 		isOwner := func(p claim.Peer) bool { return proc.UserName(p.UID) == n.Owner }
-		if len(indices) > 0 && facts.Ledger.Find(n.ID, "") == nil && !slices.ContainsFunc(s.claimPeers(facts.Gates, n.ID), isOwner) {
-			named = append(named, node.NamedJob{Job: n.ID, User: n.Owner, Name: n.Name})
+		if len(indices) > 0 && s.readsNames() && !slices.ContainsFunc(s.claimPeers(facts.Gates, n.ID), isOwner) {
+			j.Name = n.Name
+		}
+		if (j.Name != "" || len(j.Granted) > 0) && facts.Ledger.Find(n.ID, "") == nil {
+			named = append(named, j)
 		}
 	}
 	return named

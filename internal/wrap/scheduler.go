@@ -18,6 +18,7 @@ type Scheduler interface {
 	Details(ctx context.Context) (Details, error)
 	// Neighbours lists the other jobs that run on a host. It is called outside jobs too,
 	// and returns nothing, at once, where the environment shows no sign of this system.
+	// Beside an error it may return those that it knows of.
 	Neighbours(ctx context.Context, host string) ([]Neighbour, error)
 
 	// Rename changes the job's name. given says that the name is qwrap's, not the owner's;
@@ -71,13 +72,17 @@ type Details struct {
 	// Granted names the devices that the scheduler or another tool assigned to the job
 	// in some other variable than CUDA_VISIBLE_DEVICES: indices or UUIDs.
 	Granted []string
+	// NoneGranted is set where the scheduler chooses the devices, and has given the job none on this host.
+	NoneGranted bool
 }
 
-// Neighbour is a running job. The tasks of the caller's own array are left out.
+// Neighbour is a running job. Of the tasks of the caller's own array, only the grants count, and not the name.
 type Neighbour struct {
 	ID    string // as Job.ID has it
 	Name  string
 	Owner string
+	// Granted names the devices of this host that the scheduler has chosen for the job: indices or UUIDs.
+	Granted []string
 }
 
 // Submission is the request of `qwrap [OPTIONS] submit ARGS`.

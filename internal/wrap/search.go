@@ -107,7 +107,7 @@ func (s *search) probe(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the GPUs cannot be probed: %w", err)
 	}
-	if s.pool.whole() && s.Config.Job.NameConvention {
+	if !s.pool.inner() {
 		s.askNeighbours(ctx)
 	}
 	s.cards, s.probed = p.GPUs, time.Now()
