@@ -65,10 +65,14 @@ type mount struct{ root, point string }
 // given its /proc/PID/cgroup and our /proc/self/mountinfo.
 func locate(cgroups, mountinfo string) (string, error) {
 	v1, v2 := cgroupMounts(mountinfo)
-	mounts, controller := v1, "devices"
 	if len(v1) == 0 {
-		mounts, controller = v2, ""
+		return locateIn(cgroups, v2, "")
 	}
+	return locateIn(cgroups, v1, "devices")
+}
+
+// locateIn finds a process's cgroup in one hierarchy. That of v2 has no controller's name.
+func locateIn(cgroups string, mounts []mount, controller string) (string, error) {
 	if len(mounts) == 0 {
 		return "", errors.New("neither cgroup v2 nor the devices controller of cgroup v1 is mounted; mount one, or turn [confine] off")
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/confine"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/metrics"
@@ -101,7 +102,7 @@ func (h Hook) reclaim(ctx context.Context, facts node.Facts, p node.Probe) error
 	return err
 }
 
-// findSuspended marks the jobs whose oldest process is stopped. No hook runs when a scheduler suspends a job.
+// findSuspended marks the jobs whose oldest process is stopped or frozen. No hook runs when a scheduler suspends a job.
 func findSuspended(leases []ledger.Lease) map[string]bool {
 	suspended := map[string]bool{}
 	leases = slices.DeleteFunc(slices.Clone(leases), func(l ledger.Lease) bool { return !l.HasStarted() || len(l.GPUs) == 0 })
@@ -109,11 +110,9 @@ func findSuspended(leases []ledger.Lease) map[string]bool {
 		return suspended
 	}
 	all := slices.SortedFunc(slices.Values(proc.All()), func(a, b proc.Process) int { return cmp.Compare(a.Start, b.Start) })
-	if slices.ContainsFunc(all, func(p proc.Process) bool { return p.Stopped }) {
-		for _, l := range leases {
-			oldest := slices.IndexFunc(all, l.Owns)
-			suspended[l.Key()] = oldest >= 0 && all[oldest].Stopped
-		}
+	for _, l := range leases {
+		oldest := slices.IndexFunc(all, l.Owns)
+		suspended[l.Key()] = oldest >= 0 && (all[oldest].Stopped || confine.IsFrozen(all[oldest].PID))
 	}
 	return suspended
 }
