@@ -67,6 +67,8 @@ type Notes struct {
 	Problem string    `json:"problem,omitempty"`
 	// Default is the scheduler's own: what it books for a job that names no GPU.
 	Default json.RawMessage `json:"default,omitempty"`
+	// Map lists the ids of this host's GPUs, where the scheduler hands them out by id.
+	Map []string `json:"map,omitempty"`
 }
 
 // ReadNotes returns empty notes for a file that cannot be read.

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"context"
 	"slices"
 
 	"github.com/gpulease/gpulease/internal/ledger"
@@ -24,4 +25,9 @@ func (h Hook) NewName(l ledger.Lease) string {
 		return name
 	}
 	return ""
+}
+
+// RecordName gives a lease the name that its job now has.
+func (h Hook) RecordName(ctx context.Context, l ledger.Lease, name string) error {
+	return h.amend(ctx, &l, func(l *ledger.Lease) { l.Name = name })
 }
