@@ -77,6 +77,7 @@ func (h Hook) startOnHealthy(ctx context.Context, job Job, check *node.Check) (l
 			return *have, p, nil
 		case have != nil:
 			l = *have
+			l.Submitted = job.Submitted // which the scheduler may not have told at Reserve
 		default:
 			job.Request.Failed = check.Failures()
 			l, p, err = h.grant(ctx, job, first)
@@ -98,6 +99,7 @@ var errUnhealthy = errors.New("a GPU has failed the health check")
 // start tests the GPUs of a reserved lease and prepares them. If that fails, it withdraws the lease.
 func (h Hook) start(ctx context.Context, l *ledger.Lease, check *node.Check) error {
 	var after node.Probe
+	submitted := l.Submitted
 	err := h.test(ctx, l, check)
 	if err == nil && check.Health.Check != "" {
 		after, _ = h.Probe(ctx, probe.Metered) // so that the check's energy is not the job's
@@ -107,6 +109,7 @@ func (h Hook) start(ctx context.Context, l *ledger.Lease, check *node.Check) err
 	}
 	if err == nil {
 		err = h.amend(ctx, l, func(l *ledger.Lease) {
+			l.Submitted = cmp.Or(l.Submitted, submitted)
 			if l.State == ledger.Testing {
 				startMeters(l, after)
 			}

@@ -66,6 +66,14 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 	return err
 }
 
+// Cancel is Release for a job that could not start on its other hosts. It gets no usage record.
+func (h Hook) Cancel(ctx context.Context, l ledger.Lease) error {
+	if err := h.amend(ctx, &l, func(l *ledger.Lease) { l.State = ledger.Reserved }); err != nil {
+		return err
+	}
+	return h.Release(ctx, l.Job, l.Run)
+}
+
 func (h Hook) testAfter(ctx context.Context, l ledger.Lease, p node.Probe) {
 	check := h.newCheck(l.Owner)
 	check.Run(ctx, byIdentity(l), node.After)
