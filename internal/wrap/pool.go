@@ -82,8 +82,11 @@ func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 	case own != nil && len(own.GPUs) > 0:
 		return innerPool(host, []string{own.Key()}, own.For(os.Getpid()).Assignment, inherited, "job "+own.Job), nil
 	case own != nil && !w.Config.Qwrap.AllowUnbooked:
-		return pool{}, fmt.Errorf("job %s asked for no GPU, and the scheduler hands out this host's; submit it with -l %s=1",
-			own.Job, w.Config.Resource)
+		request := "-l " + w.Config.Resource + "=1"
+		if j != nil && j.GPURequest != "" {
+			request = j.GPURequest
+		}
+		return pool{}, fmt.Errorf("job %s asked for no GPU, and the scheduler hands out this host's; submit it with %s", own.Job, request)
 	case own != nil:
 		return pool{gates: host}, nil
 	}

@@ -48,6 +48,8 @@ type Job struct {
 	Name string // at its start, for when the server cannot be asked
 	// Alias is the scheduler's customary second name for CUDA_VISIBLE_DEVICES, if any.
 	Alias string
+	// GPURequest is qsub's option for one GPU, where that is not -l RESOURCE=1.
+	GPURequest string
 	// Run tells this run from the job's earlier ones on this host.
 	Run string
 	// Scratch is a directory of the job's own, in which its qwraps agree on its fate.
