@@ -103,6 +103,7 @@ func TestTheSitesCheckQuarantines(t *testing.T) {
 	equal(t, "the drained GPU's job finished", slices.Contains(c.Finished(), job+".1"), true)
 
 	c.LoseState("node1")
+	c.Await("a new ledger", func() bool { return c.Read("state/node1/ledger.json") != "" })
 	for index, reason := range []string{"quarantined", "quarantined", "drained: fan"} {
 		contains(t, c.Status("node1").GPUs[index].Reason, reason)
 	}

@@ -65,7 +65,9 @@ type Probe struct {
 // Inventory asks the configured source for the host's cards.
 func (n *Node) Inventory(ctx context.Context, depth probe.Depth) (gpu.Inventory, error) {
 	if n.Config.Probe.Source == config.Simulate {
-		return probe.Simulate(ctx, n.Config.Probe)
+		inventory, err := probe.Simulate(ctx, n.Config.Probe)
+		nvidia.AddUnifiedMemory(inventory.GPUs)
+		return inventory, err
 	}
 	return n.Prober.Probe(ctx, depth)
 }

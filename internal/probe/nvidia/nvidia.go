@@ -41,9 +41,7 @@ func (p Prober) Probe(ctx context.Context, depth probe.Depth) (gpu.Inventory, er
 	if probe.TimedOut(err) {
 		err = fmt.Errorf("%w; %s", err, SlowDriverFix)
 	}
-	for i := range inventory.GPUs {
-		addUnifiedMemory(&inventory.GPUs[i])
-	}
+	AddUnifiedMemory(inventory.GPUs)
 	return inventory, err
 }
 

@@ -13,7 +13,13 @@ func hasSystemMemory(d gpu.Device) bool {
 	return d.SystemMemory || d.IsModel("GH200*|GB200*|GB300*|GB10|Thor*|Orin*")
 }
 
-// addUnifiedMemory gives a GPU without memory of its own the host's, which is what its programs use.
+// AddUnifiedMemory gives each card without memory of its own the host's, which is what its programs use.
+func AddUnifiedMemory(cards []gpu.Device) {
+	for i := range cards {
+		addUnifiedMemory(&cards[i])
+	}
+}
+
 func addUnifiedMemory(d *gpu.Device) {
 	d.SystemMemory = hasSystemMemory(*d)
 	if !d.SystemMemory || d.MemoryTotalMiB != nil || d.Lost != "" || d.MIG {
