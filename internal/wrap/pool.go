@@ -82,7 +82,7 @@ func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 	case own != nil && len(own.GPUs) > 0:
 		return innerPool(host, []string{own.Key()}, own.For(os.Getpid()).Assignment, inherited, "job "+own.Job), nil
 	case own != nil && !w.Config.Qwrap.AllowUnbooked:
-		request := "-l " + w.Config.Resource + "=1"
+		request := "-l " + string(w.Config.Resource) + "=1"
 		if j != nil && j.GPURequest != "" {
 			request = j.GPURequest
 		}
