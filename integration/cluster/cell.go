@@ -42,7 +42,15 @@ type Shell struct {
 	host, user string
 }
 
-func script() string { return filepath.Join(Checkout(), "demo", "cell") }
+// IsOCS reports whether cells are made from the Open Cluster Scheduler in $GPULEASE_OCS, and not from Debian's packages.
+func IsOCS() bool { return os.Getenv("GPULEASE_OCS") != "" }
+
+func script() string {
+	if IsOCS() {
+		return filepath.Join(Checkout(), "integration", "ocs", "cell.sh")
+	}
+	return filepath.Join(Checkout(), "demo", "cell")
+}
 
 // NeedRoot skips a test that needs several users or root's rights. In CI it fails instead.
 func NeedRoot(t testing.TB) {
@@ -92,10 +100,14 @@ func StartCell(t testing.TB, o Options) *Cell {
 	for _, name := range []string{"gpulease", "qwrap"} {
 		c.Check(os.Symlink(c.Bin(name), c.Path("cell/bin", name)))
 	}
+	productLines := "qsort_args NONE\n"
+	if IsOCS() {
+		productLines = "ign_sreq_on_mhost FALSE\nmaster_forks_slaves FALSE\ndaemon_forks_slaves FALSE\n"
+	}
 	for name, rule := range map[string]string{"smp": "$pe_slots", "mpi": "$round_robin"} {
 		c.Root().Must("qconf", "-Ap", c.Write("pe", "pe_name "+name+"\nslots 999\nuser_lists NONE\nxuser_lists NONE\n"+
 			"start_proc_args NONE\nstop_proc_args NONE\nallocation_rule "+rule+"\ncontrol_slaves TRUE\n"+
-			"job_is_first_task FALSE\nurgency_slots min\naccounting_summary FALSE\nqsort_args NONE\n"))
+			"job_is_first_task FALSE\nurgency_slots min\naccounting_summary FALSE\n"+productLines))
 	}
 	c.Root().Must("qconf", "-mattr", "queue", "pe_list", "smp mpi", "all.q")
 	if !o.Bare {
