@@ -5,9 +5,7 @@ import (
 	"math"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/place"
@@ -17,23 +15,22 @@ import (
 // Consumption says how often an amount is booked, as Grid Engine numbers it.
 type Consumption int
 
+// The ways of booking.
 const (
 	NotConsumed Consumption = iota
 	PerSlot
 	PerJob
-	perHost // Open Cluster Scheduler and Altair Grid Engine
+	PerHost // Open Cluster Scheduler and Altair Grid Engine
 )
 
 func consumptionNames() []string { return []string{"NO", "YES", "JOB", "HOST"} }
 
+// String is the word in qconf -sc.
 func (c Consumption) String() string { return consumptionNames()[c] }
 
 func parseConsumption(name string) Consumption {
 	return Consumption(max(0, slices.Index(consumptionNames(), strings.ToUpper(name))))
 }
-
-// resourceMap is the type of a complex whose units have names (RSMAP).
-const resourceMap = 10
 
 // Charge is an amount and how it is booked. The zero value books nothing.
 type Charge struct {
@@ -42,27 +39,12 @@ type Charge struct {
 }
 
 // Booking is what the scheduler gave one task of a job on this host.
-type Booking struct {
-	Name, Owner string
-	UID         int
-	Submitted   time.Time
-	Requests    []jobfile.Request
-	// Slots counts the job's slots on this host by cluster queue.
-	Slots  map[string]int
-	Master bool
-	// Granted is the scheduler's own statement of this host's share, where it makes one.
-	Granted *Grant
-}
+type Booking jobfile.Job
 
-// Grant is an amount of the GPU resource, with the ids of the devices if it is a resource map.
-type Grant struct {
-	Amount float64
-	Ids    []string
-}
-
-func (b Booking) Find(name string) (jobfile.Request, bool) {
+// Find returns the request for a complex in one scope.
+func (b Booking) Find(name string, scope jobfile.Scope) (jobfile.Request, bool) {
 	for _, r := range slices.Backward(b.Requests) {
-		if r.Name == name {
+		if r.Name == name && r.Scope == scope {
 			return r, true
 		}
 	}
@@ -71,78 +53,112 @@ func (b Booking) Find(name string) (jobfile.Request, bool) {
 
 // Request turns a booking into GPUs. byDefault gives the complex's default,
 // which is booked for a job that does not name the resource but is shown nowhere.
+//
+// The count comes from the requests, and not from a resource map's grant. That can be missing,
+// name one id twice, or name a GPU that is out of service, so it only says which GPUs to try first.
 func (b Booking) Request(cfg config.Config, byDefault func() (Charge, error)) (place.Request, error) {
 	names := ComplexNames(cfg.Resource)
-	var request place.Request
-	if r, ok := b.Find(names.Memory); ok {
-		request.MinMemoryMiB = int64(min(r.Amount/(1<<20), math.MaxInt32))
+	request := b.filters(names)
+	asked, named := b.Find(names.GPU, jobfile.AllTasks)
+	c := chargeOf(asked)
+	var err error
+	if !named {
+		c, err = byDefault()
 	}
-	if r, ok := b.Find(names.Model); ok {
-		request.Model = r.Text
+	if err != nil {
+		return request, fmt.Errorf("the default of the complex %s cannot be read: %w", names.GPU, err)
 	}
-	if r, ok := b.Find(names.Capability); ok {
-		request.MinCapability = r.Amount
+	amount := b.booked(c)
+	if c == (Charge{}) { // Open Cluster Scheduler books a default in place of the requests with a scope
+		amount = b.bookedByScope(names.GPU)
 	}
-
-	asked, named := b.Find(names.GPU)
-	c := Charge{asked.Amount, Consumption(asked.Consumable)}
-	switch {
-	case b.Granted != nil && len(b.Granted.Ids) > 0:
-		return GrantedRequest(b.Granted.Ids)
-	case b.Granted != nil:
-		c = Charge{b.Granted.Amount, perHost}
-	case named && asked.Type == resourceMap:
-		return request, fmt.Errorf("%s is a resource map, but qstat does not say which devices were granted", names.GPU)
-	case !named:
-		var err error
-		if c, err = byDefault(); err != nil {
-			return request, fmt.Errorf("the default of the complex %s cannot be read: %w", names.GPU, err)
-		}
+	request.Count = max(wholeGPUs(amount), b.slotsIn(cfg.SGE.SlotQueues))
+	request.Granted, err = DeviceNames(b.Granted[names.GPU])
+	if b.Dialect == "" { // another product may have ways to ask that are not read here
+		request.Count = max(request.Count, len(request.Granted))
 	}
-	request.Count = b.count(c, cfg.SGE.SlotQueues)
-	return request, nil
+	return request, err
 }
 
-// count rounds a part of a GPU up to a whole one, since GPUs are not shared.
-func (b Booking) count(c Charge, slotQueues []string) int {
-	slots, gpuSlots := 0, 0
-	for queue, n := range b.Slots {
-		slots += n
-		if slices.ContainsFunc(slotQueues, func(glob string) bool { ok, _ := path.Match(glob, queue); return ok }) {
-			gpuSlots += n
+func chargeOf(r jobfile.Request) Charge { return Charge{r.Amount, Consumption(r.Consumable)} }
+
+// filters reads the requests for a kind of GPU that hold for the job's tasks on this host.
+func (b Booking) filters(names Names) (request place.Request) {
+	hasSlaves := len(b.Queues) > 1 || len(b.Queues) == 1 && b.slaves(0) > 0
+	for _, r := range b.Requests {
+		switch {
+		case r.Scope == jobfile.MasterTask && !b.Master, r.Scope == jobfile.SlaveTasks && !hasSlaves:
+		case r.Name == names.Memory:
+			request.MinMemoryMiB = max(request.MinMemoryMiB, int64(min(r.Amount/(1<<20), math.MaxInt32)))
+		case r.Name == names.Model:
+			request.Model = r.Text
+		case r.Name == names.Capability:
+			request.MinCapability = max(request.MinCapability, r.Amount)
 		}
 	}
-	amount := c.Amount
-	if c.Per == PerSlot {
-		amount *= float64(slots)
-	} else if c.Per != perHost && !b.Master {
-		amount = 0
+	return request
+}
+
+// slaves counts the tasks in one of the job's queues for which the requests of the slave scope hold.
+func (b Booking) slaves(queue int) int {
+	slots := b.Queues[queue].Slots
+	switch {
+	case !b.Master || queue > 0:
+		return slots
+	case b.Environment.IgnoresSlaves:
+		return 0
+	case b.Environment.JobIsFirstTask:
+		return slots - 1
 	}
+	return slots
+}
+
+// inQueue is the amount that is booked for some tasks in one of the job's queues on this host.
+func (b Booking) inQueue(c Charge, queue, tasks int) float64 {
+	switch {
+	case c.Per == PerSlot:
+		return c.Amount * float64(tasks)
+	case queue == 0 && tasks > 0 && (b.Master || c.Per == PerHost):
+		return c.Amount
+	}
+	return 0
+}
+
+func (b Booking) booked(c Charge) (amount float64) {
+	for i, q := range b.Queues {
+		amount += b.inQueue(c, i, q.Slots)
+	}
+	return amount
+}
+
+func (b Booking) bookedByScope(name string) (amount float64) {
+	if master, found := b.Find(name, jobfile.MasterTask); found && b.Master {
+		amount = master.Amount
+	}
+	slave, _ := b.Find(name, jobfile.SlaveTasks)
+	for i := range b.Queues {
+		amount += b.inQueue(chargeOf(slave), i, b.slaves(i))
+	}
+	return amount
+}
+
+// slotsIn counts the job's slots in the cluster queues that match a pattern.
+func (b Booking) slotsIn(patterns []string) (slots int) {
+	for _, q := range b.Queues {
+		name, _, _ := strings.Cut(q.Name, "@")
+		if slices.ContainsFunc(patterns, func(glob string) bool { ok, _ := path.Match(glob, name); return ok }) {
+			slots += q.Slots
+		}
+	}
+	return slots
+}
+
+// wholeGPUs rounds a part of a GPU up, since GPUs are not shared.
+func wholeGPUs(amount float64) int {
 	// 0.2 times 10 is just over 2 in binary, and qstat prints six decimals.
 	const slack, most = 1e-4, 1 << 20
 	if !(amount > slack) { // NaN too
-		return gpuSlots
+		return 0
 	}
-	return max(gpuSlots, int(math.Ceil(min(amount, most)-slack)))
-}
-
-// GrantedRequest asks for exactly the devices that a resource map names: by UUID,
-// or by the index that ends an id such as "gpu0".
-func GrantedRequest(ids []string) (place.Request, error) {
-	var request place.Request
-	for _, id := range ids {
-		name := id
-		if isUUID := strings.Count(id, "-") >= 5; !isUUID {
-			index, err := strconv.Atoi(id[len(strings.TrimRight(id, "0123456789")):])
-			if err != nil {
-				return request, fmt.Errorf("the granted id %q names no GPU; let ids be UUIDs, or end with the GPU's index", id)
-			}
-			name = strconv.Itoa(index)
-		}
-		if !slices.Contains(request.Only, name) {
-			request.Only = append(request.Only, name)
-		}
-	}
-	request.Count = len(request.Only)
-	return request, nil
+	return int(math.Ceil(min(amount, most) - slack))
 }

@@ -67,6 +67,11 @@ type Listed struct {
 	SlaveRequests  []ListedRequest `xml:"slave_hard_request"`
 }
 
+// AsksFor reports whether the job has a hard request for a complex, in any scope.
+func (l Listed) AsksFor(name string) bool {
+	return slices.ContainsFunc(slices.Concat(l.Requests, l.MasterRequests, l.SlaveRequests), func(r ListedRequest) bool { return r.Name == name })
+}
+
 // ListedRequest is a hard request, spelt as the user typed it.
 type ListedRequest struct {
 	Name  string `xml:"name,attr"`
@@ -82,6 +87,7 @@ func (c Client) Jobs(ctx context.Context, args ...string) ([]Listed, error) {
 	return ParseJobs(out)
 }
 
+// ParseJobs reads the output of qstat -r -xml.
 func ParseJobs(data []byte) ([]Listed, error) {
 	var doc struct {
 		Running []Listed `xml:"queue_info>job_list"`
@@ -106,13 +112,20 @@ type Items[T any] struct {
 }
 
 const (
+	// ActiveJobs is the directory in an execd's spool that has one for each job.
 	ActiveJobs = "active_jobs"
+	// SpoolLimit is the most that is read of a file there.
 	SpoolLimit = 16 << 20
 )
 
 // Delay keeps a job from starting again before a time.
 func (c Client) Delay(ctx context.Context, job string, until time.Time) error {
-	c.Environ = append(slices.Clone(c.Environ), "TZ=UTC0")
-	_, err := c.Run(ctx, "qalter", "-a", until.UTC().Round(time.Second).Format("200601021504.05"), job)
+	_, err := c.inUTC().Run(ctx, "qalter", "-a", until.UTC().Round(time.Second).Format("200601021504.05"), job)
 	return err
+}
+
+// inUTC is for the commands that read or print a time with no zone.
+func (c Client) inUTC() Client {
+	c.Environ = append(slices.Clone(c.Environ), "TZ=UTC0")
+	return c
 }

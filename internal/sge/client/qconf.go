@@ -84,3 +84,14 @@ func (c Client) Show(ctx context.Context, args ...string) (Settings, error) {
 	out, err := c.Run(ctx, "qconf", args...)
 	return ParseSettings(out), err
 }
+
+// ParsePairs reads a list such as complex_values: a=1,b=2.
+func ParsePairs(list string) Settings {
+	var pairs Settings
+	for pair := range strings.SplitSeq(list, ",") {
+		if name, value, found := strings.Cut(strings.TrimSpace(pair), "="); found {
+			pairs = append(pairs, Setting{Name: name, Value: value})
+		}
+	}
+	return pairs
+}

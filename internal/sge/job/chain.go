@@ -34,7 +34,7 @@ func (j *jobHook) runChained(ctx context.Context, ownerUID int) error {
 	if err != nil {
 		return err
 	}
-	variables, err := j.spool.environment()
+	variables, err := j.spool.environment(j.record.Dialect)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,8 @@ func exitStatus(err error, ownFailure int) int {
 	switch {
 	case err == nil:
 		return statusOK
+	case errors.Is(err, errSystemd): // no offer keeps jobs without GPUs away
+		return statusNever
 	case !fromSite:
 		return ownFailure
 	case site.Status == statusRetry || site.Status == statusNever:
@@ -53,6 +56,7 @@ type jobHook struct {
 	line     client.HookLine
 	shepherd proc.Process
 	spool    Spool
+	record   jobfile.Job // the zero value if its format is unknown
 }
 
 // Prolog leases a job its GPUs and exports them, and returns the status to end with.
@@ -72,7 +76,8 @@ func Prolog(ctx context.Context, args []string, log io.Writer) int {
 // The qmaster shows the spool's "error" file there only for a job in error, not for one that is
 // tried again. So the reason also goes into the job's context, where this host may change that.
 func (j *jobHook) refuse(ctx context.Context, cause error) {
-	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.ID(), install.Host(), time.Now().Format(time.DateTime), cause))
+	now := time.Now().Format(time.DateTime)
+	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.ID(), install.Host(), now, cause))
 	fmt.Fprintln(j.Log, "gpulease:", line)
 	if j.spool.Dir == "" {
 		return
@@ -82,7 +87,7 @@ func (j *jobHook) refuse(ctx context.Context, cause error) {
 	if err != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, alterTimeout)
 	defer cancel()
 	id := strconv.FormatInt(j.spool.Job, 10)
 	_, _ = c.Run(ctx, "qalter", "-ac", "gpulease="+contextValue(line), id)
@@ -91,6 +96,9 @@ func (j *jobHook) refuse(ctx context.Context, cause error) {
 		_ = c.Delay(ctx, id, time.Now().Add(unfitDelay))
 	}
 }
+
+// alterTimeout bounds the calls to qalter, which a job can do without.
+const alterTimeout = 5 * time.Second
 
 // unfitDelay is the pause before the next try of a job that fits none of this host's GPUs.
 const unfitDelay = 30 * time.Second
@@ -124,6 +132,7 @@ func openJobHook(args []string, log io.Writer) (j *jobHook, err error) {
 		return j, err
 	}
 	j.Log = jobLog{Writer: log, spool: j.spool}
+	j.record, _ = jobfile.Read(j.spool.Execd(), j.spool.Job, j.spool.Task)
 	j.line, err = client.ParseArguments(args)
 	if err != nil {
 		return j, err
@@ -144,18 +153,18 @@ func (j *jobHook) client() (client.Client, error) {
 }
 
 func (j *jobHook) booking(ctx context.Context) (client.Booking, error) {
-	if job, err := jobfile.Read(j.spool.Execd(), j.spool.Job, j.spool.Task); err == nil && job.Master {
-		return BookingOf(job), nil
+	if j.record.Master {
+		return client.Booking(j.record), nil
 	}
 	c, err := j.client()
 	if err != nil {
 		return client.Booking{}, err
 	}
-	return AskBooking(ctx, c, j.spool, string(j.Config.Resource), j.Store.Host)
+	return AskBooking(ctx, c, j.spool, j.Store.Host)
 }
 
 func (j *jobHook) prolog(ctx context.Context) error {
-	job, err := j.read(ctx)
+	job, b, err := j.read(ctx)
 	if err != nil {
 		syslog.Warn(fmt.Sprintf("job %s: refused: %v", j.spool.ID(), err))
 		return err
@@ -171,13 +180,17 @@ func (j *jobHook) prolog(ctx context.Context) error {
 	if err := j.Admit(ctx, l, j.shepherd.PID, ledger.Marks{}); err != nil {
 		return err
 	}
-	return j.spool.export(Variables(j.Tree, l, j.line))
+	if err := j.spool.export(Variables(j.Hook, l, b, j.line), j.record.Dialect); err != nil {
+		return err
+	}
+	j.rename(ctx, l)
+	return nil
 }
 
-func (j *jobHook) read(ctx context.Context) (hook.Job, error) {
+func (j *jobHook) read(ctx context.Context) (hook.Job, client.Booking, error) {
 	b, err := j.booking(ctx)
 	if err != nil {
-		return hook.Job{}, fmt.Errorf("its request cannot be read: %w", err)
+		return hook.Job{}, b, fmt.Errorf("its request cannot be read: %w", err)
 	}
 	job, err := DescribeJob(b, j.Hook, j.spool, j.run(), func() (client.Charge, error) {
 		return CurrentDefault(ctx, j.spool.Execd(), j.line, j.Config.Resource, j.client)
@@ -186,7 +199,7 @@ func (j *jobHook) read(ctx context.Context) (hook.Job, error) {
 		err = j.Broken
 	}
 	job.Witness, job.Marks = ledger.Witness{Process: j.shepherd.ID}, MarksOf(j.spool.Dir, j.shepherd.ID)
-	return job, err
+	return job, b, cmp.Or(err, CheckConfinement(j.Config, j.spool.Dir))
 }
 
 func (j *jobHook) epilog(ctx context.Context) error {
@@ -208,22 +221,4 @@ func (j *jobHook) ownerUID(ctx context.Context) (int, error) {
 	}
 	b, err := j.booking(ctx)
 	return b.UID, err
-}
-
-// DescribeJob describes a booking to the flows. The caller adds the witness.
-func DescribeJob(b client.Booking, h hook.Hook, s Spool, run string, byDefault func() (client.Charge, error)) (hook.Job, error) {
-	request, err := b.Request(h.Config, byDefault)
-	return hook.Job{
-		Owner: ledger.Owner{
-			Job: s.ID(), Name: b.Name, User: b.Owner, UID: b.UID, Submitted: b.Submitted,
-			Run: run, Receipt: receipt(s.Execd(), s.ID(), run),
-		},
-		Request: request,
-		Alias:   "SGE_GPU",
-	}, err
-}
-
-// Variables adds what the starter needs to a lease's own.
-func Variables(tree install.Tree, l ledger.Lease, line client.HookLine) ledger.Variables {
-	return l.Variables(tree, "GPULEASE_STARTER="+line.Starter)
 }

@@ -41,11 +41,6 @@ func CurrentDefault(ctx context.Context, execd string, line client.HookLine, res
 	if err != nil {
 		return client.Charge{}, err
 	}
-	return AskDefault(ctx, c, resource)
-}
-
-// AskDefault asks the qmaster for the complex's default.
-func AskDefault(ctx context.Context, c client.Client, resource config.Name) (client.Charge, error) {
 	all, err := c.Complexes(ctx)
 	return all.Find(string(resource)).ByDefault(), err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/sge/jobfile"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
@@ -22,6 +23,7 @@ type Spool struct {
 	Job, Task int64
 }
 
+// ParseSpool reads a job and a task from the name of their directory.
 func ParseSpool(dir string) (Spool, error) {
 	s := Spool{Dir: dir}
 	job, task, _ := strings.Cut(filepath.Base(dir), ".")
@@ -52,10 +54,13 @@ func findShepherd() (proc.Process, Spool, error) {
 	return proc.Process{}, Spool{}, errors.New("no sge_shepherd started this hook as root; see gpulease setup sge")
 }
 
+// IsShepherd reports whether a process has the name of an sge_shepherd.
 func IsShepherd(p proc.Process) bool { return strings.HasPrefix(p.Name, "sge_shepherd") }
 
+// ID is JOB.TASK.
 func (s Spool) ID() string { return filepath.Base(s.Dir) }
 
+// Execd is the spool directory of the execd.
 func (s Spool) Execd() string { return filepath.Dir(filepath.Dir(s.Dir)) }
 
 // receipt is where a lease's copy lies, or the glob for all of them. It is outside the job's
@@ -64,26 +69,42 @@ func receipt(execd, job, run string) string {
 	return filepath.Join(execd, "gpulease-lease-"+job+"-"+run+".json")
 }
 
+// config returns the lines of the shepherd's settings. A submitter can add to them.
+func (s Spool) config() []string { return readConfig(s.Dir) }
+
+func readConfig(dir string) []string {
+	data, _ := files.Read(filepath.Join(dir, "config"), client.SpoolLimit)
+	return strings.Split(string(data), "\n")
+}
+
 // MarksOf reads the extra group that the shepherd in dir gives its processes. A newline in
 // a job's argument can add a line to "config", but then the shepherd too takes the last one.
 func MarksOf(dir string, shepherd proc.ID) ledger.Marks {
-	data, _ := files.Read(filepath.Join(dir, "config"), client.SpoolLimit)
 	t := ledger.Marks{Since: shepherd.Start}
-	value, _ := proc.Lookup(strings.Split(string(data), "\n"), "add_grp_id")
+	value := proc.Getenv(readConfig(dir), "add_grp_id")
 	if group, err := strconv.Atoi(value); err == nil && group > 0 {
 		t.Groups = []int{group}
 	}
 	return t
 }
 
+// escaping returns how a dialect writes a value into the job's file of variables, and how it reads one.
+func escaping(d jobfile.Dialect) (write, read *strings.Replacer) {
+	if d.IsOpenCluster() {
+		return strings.NewReplacer("\n", `\n`), strings.NewReplacer(`\n`, "\n")
+	}
+	return strings.NewReplacer(`\`, `\\`, "\n", `\n`), strings.NewReplacer(`\\`, `\`, `\n`, "\n")
+}
+
 // export gives the job variables. The last line for a name wins, so they beat -v and -V.
-func (s Spool) export(variables ledger.Variables) error {
+func (s Spool) export(variables ledger.Variables, d jobfile.Dialect) error {
 	if err := s.removeVariables(variables.Remove); err != nil {
 		return err
 	}
+	write, _ := escaping(d)
 	var lines strings.Builder
 	for _, v := range variables.Set {
-		lines.WriteString(strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(v) + "\n")
+		lines.WriteString(write.Replace(v) + "\n")
 	}
 	return s.append("environment", lines.String())
 }
@@ -102,12 +123,13 @@ func (s Spool) removeVariables(names []string) error {
 }
 
 // environment returns the job's variables. All are the submitter's to choose.
-func (s Spool) environment() ([]string, error) {
+func (s Spool) environment(d jobfile.Dialect) ([]string, error) {
 	data, err := files.Read(filepath.Join(s.Dir, "environment"), client.SpoolLimit)
+	_, read := escaping(d)
 	var variables []string
 	for line := range strings.SplitSeq(string(data), "\n") {
 		if strings.Contains(line, "=") {
-			variables = append(variables, strings.NewReplacer(`\\`, `\`, `\n`, "\n").Replace(line))
+			variables = append(variables, read.Replace(line))
 		}
 	}
 	return variables, err
@@ -125,6 +147,7 @@ func (s Spool) append(name, content string) error {
 	})
 }
 
+// WriteTo replaces a file in a spool directory, as the directory's owner.
 func WriteTo(dir, name, content string) error {
 	return files.AsOwner(dir, func() error { return files.Replace(filepath.Join(dir, name), []byte(content)) })
 }

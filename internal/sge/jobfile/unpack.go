@@ -40,9 +40,10 @@ type element []value
 // unpacker reads the packed form: big-endian numbers, NUL-ended strings, and lists that
 // describe their own fields. After the first fault it returns zeros.
 type unpacker struct {
-	data   []byte
-	budget int
-	bad    bool
+	data    []byte
+	dialect Dialect
+	budget  int
+	bad     bool
 }
 
 func (u *unpacker) take(n int) []byte {
@@ -63,9 +64,11 @@ func (u *unpacker) text() []byte {
 	return s
 }
 
-// count reads how many items follow, each of which costs at least one of the budget.
-func (u *unpacker) count() int {
-	n := u.uint32()
+// count reads how many items follow.
+func (u *unpacker) count() int { return u.spend(u.uint32()) }
+
+// spend takes n items from the budget, and returns n, or 0 if it does not cover them.
+func (u *unpacker) spend(n uint32) int {
 	if int64(n) > int64(u.budget) {
 		u.bad = true
 	}
@@ -90,12 +93,16 @@ func (u *unpacker) element(layout []kind, depth int) element {
 	if u.uint32() == standsAlone {
 		layout = u.layout()
 	}
-	fields := u.count()
-	u.take((fields + 7) / 8) // a "changed" bit for each field
-	if u.bad = u.bad || fields != len(layout) || depth > depthLimit; u.bad {
+	fields := uint32(len(layout))
+	if u.dialect == SonOfGridEngine {
+		fields = u.uint32()
+		u.take((len(layout) + 7) / 8) // a "changed" bit for each field
+	}
+	if u.spend(fields) != len(layout) || depth > depthLimit || u.bad {
+		u.bad = true
 		return nil
 	}
-	e := make(element, fields)
+	e := make(element, len(layout))
 	for i, k := range layout {
 		e[i] = u.value(k, depth)
 	}
@@ -107,19 +114,15 @@ func (u *unpacker) value(k kind, depth int) value {
 	switch k {
 	case number, boolean:
 		v.kind, v.number = number, uint64(u.uint32())
-	case double, number64:
+	case number64:
+		v.kind, v.number = number, binary.BigEndian.Uint64(u.take(8))
+	case double:
 		v.number = binary.BigEndian.Uint64(u.take(8))
 	case str, hostname:
 		v.kind, v.text = str, u.text()
 	case list:
 		if u.uint32() != 0 {
-			n := u.count()
-			u.text()   // the list's name
-			u.uint32() // its "changed" flag
-			layout := u.layout()
-			for i := 0; i < n && !u.bad; i++ {
-				v.elements = append(v.elements, u.element(layout, depth+1))
-			}
+			v.elements = u.list(depth + 1)
 		}
 	case object:
 		if u.uint32() != 0 {
@@ -132,13 +135,35 @@ func (u *unpacker) value(k kind, depth int) value {
 	return v
 }
 
+func (u *unpacker) list(depth int) (elements []element) {
+	// Open Cluster Scheduler 9.1 gives no count, but says before each element that one follows.
+	more := func() bool { return u.uint32() != 0 && u.spend(1) == 1 }
+	if u.dialect != OpenCluster91 {
+		count := u.count()
+		more = func() bool { return len(elements) < count }
+	}
+	u.text() // the list's name
+	if u.dialect == SonOfGridEngine {
+		u.uint32() // its "changed" flag
+	}
+	layout := u.layout()
+	for !u.bad && more() {
+		elements = append(elements, u.element(layout, depth))
+	}
+	return elements
+}
+
 // field returns the field at a position, and marks the file bad unless it is of the kind expected.
 func (u *unpacker) field(e element, position int, k kind) value {
-	if position >= len(e) || e[position].kind != k {
+	if position < 0 || position >= len(e) || e[position].kind != k {
 		u.bad = true
 		return value{}
 	}
 	return e[position]
+}
+
+func (u *unpacker) listAt(e element, position int) []element {
+	return u.field(e, position, list).elements
 }
 
 func (u *unpacker) stringAt(e element, position int) string {

@@ -2,7 +2,6 @@
 package qwrap
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,11 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sys/files"
-	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/wrap"
 )
@@ -50,17 +47,13 @@ func (w Scheduler) Job() (wrap.Job, bool) {
 	if _, err := strconv.ParseUint(w.getenv("JOB_ID"), 10, 64); err != nil || w.getenv("SGE_JOB_SPOOL_DIR") == "" {
 		return wrap.Job{}, false
 	}
-	task := "1"
-	if w.isArray() {
-		task = w.getenv("SGE_TASK_ID")
-	}
 	settings, shepherd := w.spooled("config"), w.spooled("pid")[0]
 	scratch, _ := proc.Lookup(settings, "tmpdir")
 	script, _ := proc.Lookup(settings, "script_file")
 	_, remote := proc.Lookup(settings, "qrsh_control_port")
 	_, parallelTask := proc.Lookup(settings, "pe_task_id")
 	return wrap.Job{
-		ID: w.getenv("JOB_ID") + "." + task, Name: w.getenv("JOB_NAME"), Alias: "SGE_GPU", Run: shepherd, Scratch: scratch,
+		ID: w.ownID(), Name: w.getenv("JOB_NAME"), Alias: "SGE_GPU", Run: shepherd, Scratch: scratch,
 		// The tasks of a parallel job, like those of an array, have one name between them.
 		Array:       w.isArray() || parallelTask,
 		Interactive: remote || parallelTask || script == "INTERACTIVE",
@@ -70,14 +63,16 @@ func (w Scheduler) Job() (wrap.Job, bool) {
 
 // Details implements wrap.Scheduler.
 func (w Scheduler) Details(ctx context.Context) (wrap.Details, error) {
+	var d wrap.Details
 	out, err := w.run(ctx, "qstat", "-xml", "-j", w.getenv("JOB_ID"))
-	if err != nil {
-		return wrap.Details{}, err
+	if err == nil {
+		d, err = parseDetails(out, w.Environ, w.spooled("environment"))
 	}
-	// An unreadable configuration has stopped qwrap before it gets here.
-	tree, _ := install.Find()
-	cfg, _ := config.Load(tree.Config(), install.Host())
-	return parseDetails(out, w.Environ, w.spooled("environment"), string(cfg.Resource))
+	// The execd's file tells the grant also on a host that may not ask the qmaster.
+	if b, cfg := w.ownBooking(out), loadConfig(); b.AsksForMap(string(cfg.Resource)) {
+		d.Granted, d.NoneGranted = grantOf(b, cfg)
+	}
+	return d, err
 }
 
 type xmlVariable struct {
@@ -97,7 +92,7 @@ func variableList(list client.Items[xmlVariable]) (entries []string) {
 }
 
 // parseDetails reads `qstat -xml -j`. spooled is the job's environment file.
-func parseDetails(data []byte, environ, spooled []string, resource string) (wrap.Details, error) {
+func parseDetails(data []byte, environ, spooled []string) (wrap.Details, error) {
 	var doc struct {
 		Jobs client.Items[struct {
 			Name      string                     `xml:"JB_job_name"`
@@ -132,14 +127,9 @@ func parseDetails(data []byte, environ, spooled []string, resource string) (wrap
 		return found && was == value && len(entries) <= 1
 	}
 	d.Carried = carried(ledger.VisibleVariable)
-	// The first is a resource map's grant, or the amount of a plain consumable: 2.000000.
-	// The second comes from the sge-gpuprolog scripts.
-	for _, name := range []string{"SGE_HGR_" + resource, "SGE_GPU"} {
-		value, _ := proc.Lookup(environ, name)
-		request, err := client.GrantedRequest(strings.Fields(strings.ReplaceAll(value, ",", " ")))
-		if err == nil && d.Granted == nil && !strings.Contains(value, ".") && !carried(name) {
-			d.Granted = request.Only
-		}
+	// The sge-gpuprolog scripts set this one.
+	if !carried("SGE_GPU") {
+		d.Granted, _ = client.DeviceNames(strings.Fields(strings.ReplaceAll(proc.Getenv(environ, "SGE_GPU"), ",", " ")))
 	}
 	return d, nil
 }
@@ -148,26 +138,6 @@ func nameDigest(name string) string {
 	digest := fnv.New32a()
 	digest.Write([]byte(name))
 	return fmt.Sprintf("%08x", digest.Sum32())
-}
-
-// Neighbours implements wrap.Scheduler.
-func (w Scheduler) Neighbours(ctx context.Context, host string) ([]wrap.Neighbour, error) {
-	c, err := client.Find(w.Environ)
-	if err != nil && w.getenv("SGE_ROOT") == "" {
-		return nil, errors.ErrUnsupported
-	}
-	if err != nil {
-		return nil, err
-	}
-	rows, err := c.Jobs(ctx, "-s", "rs", "-q", "*@"+host+"*") // with or without a domain
-	var neighbours []wrap.Neighbour
-	for _, row := range rows {
-		_, at, _ := strings.Cut(row.Queue, "@")
-		if install.ShortHost(at) == host && row.ID != w.getenv("JOB_ID") {
-			neighbours = append(neighbours, wrap.Neighbour{ID: row.ID + "." + cmp.Or(row.Tasks, "1"), Name: row.Name, Owner: row.Owner})
-		}
-	}
-	return neighbours, err
 }
 
 // Rename implements wrap.Scheduler.

@@ -32,17 +32,16 @@ func TestWrapDetails(t *testing.T) {
 		"renamed since":     {wrapVariablesXML("JB_context", "qwrap_name=00000000"), nil, wrap.Details{}},
 		"qsub -V":           {wrapVariablesXML("JB_env_list", visible), []string{visible}, wrap.Details{Carried: true}},
 		"a prolog agrees":   {wrapVariablesXML("JB_env_list", visible), []string{visible, visible}, wrap.Details{}},
-		"resource map":      {"", []string{"SGE_HGR_gpu=gpu1 gpu3"}, wrap.Details{Granted: []string{"1", "3"}}},
-		"plain consumable":  {"", []string{"SGE_HGR_gpu=2.000000"}, wrap.Details{}},
-		"submitter's grant": {wrapVariablesXML("JB_env_list", "SGE_HGR_gpu=0"), []string{"SGE_HGR_gpu=0"}, wrap.Details{}},
+		"any host's grant":  {"", []string{"SGE_HGR_gpu=gpu1 gpu3"}, wrap.Details{}},
+		"submitter's grant": {wrapVariablesXML("JB_env_list", "SGE_GPU=0"), []string{"SGE_GPU=0"}, wrap.Details{}},
 		"older prolog":      {"", []string{"SGE_GPU=0,2"}, wrap.Details{Granted: []string{"0", "2"}}},
 	} {
 		c.want.Name = "G0-a,b"
-		if got, err := parseDetails(wrapJobXML(c.xml), c.spooled, c.spooled, "gpu"); err != nil || !reflect.DeepEqual(got, c.want) {
+		if got, err := parseDetails(wrapJobXML(c.xml), c.spooled, c.spooled); err != nil || !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v, %v (digest %s)", name, got, err, nameDigest(got.Name))
 		}
 	}
-	if _, err := parseDetails([]byte("<unknown_jobs/>"), nil, nil, "gpu"); err == nil {
+	if _, err := parseDetails([]byte("<unknown_jobs/>"), nil, nil); err == nil {
 		t.Error("an unknown job has details")
 	}
 }
@@ -50,7 +49,7 @@ func TestWrapDetails(t *testing.T) {
 func FuzzWrapDetails(f *testing.F) {
 	f.Add(wrapJobXML(wrapVariablesXML("JB_context", "qwrap_tries=-1")))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if d, _ := parseDetails(data, nil, nil, "gpu"); d.Tries < 0 || d.Granted != nil {
+		if d, _ := parseDetails(data, nil, nil); d.Tries < 0 || d.Granted != nil {
 			t.Errorf("got %+v", d)
 		}
 	})

@@ -2,10 +2,12 @@ package sensor
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/status"
@@ -14,11 +16,17 @@ import (
 // offeredCount is the load value of the consumable. The scheduler takes the lower of this and
 // capacity minus booked. While every GPU is free or booked, its own count is exact and never
 // late, so the total lets it rule; the free count would idle a GPU until the next report.
-func offeredCount(c node.Counts) int {
-	if c.Faulty == 0 && c.Free+c.Booked == c.Total {
+// That does not hold for a suspended job: where each queue counts for itself, another would take its GPUs for free ones.
+func offeredCount(view node.View) int {
+	c := view.Count()
+	if c.Faulty == 0 && !slices.ContainsFunc(view, hasSuspendedJob) && c.Free+c.Booked == c.Total {
 		return c.Total
 	}
 	return c.Free
+}
+
+func hasSuspendedJob(u node.Unit) bool {
+	return slices.ContainsFunc(u.Holders, func(h node.Holder) bool { return h.Lease != nil && h.Lease.State == ledger.Suspended })
 }
 
 type loadValue struct{ name, value string }
@@ -29,18 +37,20 @@ type loadValue struct{ name, value string }
 // A host has one model at a time to match a request against, so a mixed host names
 // each in turn, by the report's number.
 func loadValues(g snapshot, number int, now time.Time) []loadValue {
-	n, counts, best, digest := client.ComplexNames(g.resource), g.view.Count(), g.view.Best(), g.digest
+	n, digest := client.ComplexNames(g.resource), g.digest
+	usable := g.view.Where(func(u node.Unit) bool { return len(g.mapped) == 0 || slices.ContainsFunc(g.mapped, u.Is) })
 	if g.problem != nil {
-		counts, best, digest = node.Counts{Total: counts.Total}, node.Best{}, status.ProblemDigest(g.problem.Error())
+		usable, digest = nil, status.ProblemDigest(g.problem.Error())
 	}
+	best := usable.Best()
 	model := "unknown"
 	if len(best.Models) > 0 {
 		model = best.Models[number%len(best.Models)]
 	}
 	return []loadValue{
-		{n.GPU, strconv.Itoa(offeredCount(counts))},
-		{n.Free, strconv.Itoa(counts.Free)},
-		{n.Total, strconv.Itoa(counts.Total)},
+		{n.GPU, strconv.Itoa(offeredCount(usable))},
+		{n.Free, strconv.Itoa(usable.Count().Free)},
+		{n.Total, strconv.Itoa(g.view.Count().Total)},
 		{n.Memory, fmt.Sprintf("%dM", best.MemoryMiB)},
 		{n.Model, fmt.Sprintf("%.200s", model)},
 		{n.Capability, fmt.Sprintf("%g", best.Capability)},

@@ -24,7 +24,7 @@ import (
 const (
 	// roundGap keeps frequent requests from turning into frequent probes.
 	roundGap = time.Second
-	// defaultGap is the least time between two looks at the complex's default.
+	// defaultGap is the least time between two looks at the complex's default and the host's map.
 	defaultGap = 30 * time.Second
 )
 
@@ -35,6 +35,7 @@ type reading struct {
 	facts    node.Facts
 	view     node.View // the last that could be had, also beside a problem
 	report   status.Report
+	mapped   []string // the devices in the host's resource map, if it has one
 	problem  error
 	expires  time.Time
 }
@@ -50,6 +51,7 @@ func (r *reading) unusable(now time.Time) error {
 type snapshot struct {
 	resource config.Name
 	view     node.View
+	mapped   []string
 	digest   string
 	problem  error // why nothing is on offer
 }
@@ -68,7 +70,7 @@ func (r *reading) current() snapshot {
 	// Once a holder is gone, its processes in the probe must not idle the GPU until the next report.
 	facts.Explained = r.facts.Explained
 	view := node.Judge(facts, r.hook.Config)
-	return snapshot{resource: r.resource, view: view, digest: status.New("", view, r.report.Claimant).Digest()}
+	return snapshot{resource: r.resource, view: view, mapped: r.mapped, digest: status.New("", view, r.report.Claimant).Digest()}
 }
 
 // rounds sweeps at the configured interval, and soon after each request.
@@ -82,7 +84,7 @@ func (s *sensor) rounds(ctx context.Context) {
 		next := time.After(max(interval, roundGap))
 		if r := s.latest.Load(); r != nil && len(r.view) > 0 && time.Since(lastDefault) > defaultGap {
 			lastDefault = time.Now()
-			go syslog.Survive("reading the complex", func() { s.readDefault(ctx, r.resource) })
+			go syslog.Survive("reading the complex", func() { s.readResource(ctx, r) })
 		}
 		time.Sleep(roundGap)
 		select {
@@ -111,15 +113,18 @@ func (s *sensor) round(ctx context.Context) time.Duration {
 		r.facts, r.report, r.problem = swept.Facts, swept.Report, cmp.Or(err, missingParts(h.Tree), s.tasks.Problem())
 	}
 	r.expires = time.Now().Add(2*cfg.Probe.Interval.Duration + cfg.Probe.Timeout.Duration + 15*time.Second)
+	notes := *cmp.Or(s.resource.Load(), new(hook.ReadNotes(h.NotesFile)))
+	r.mapped, _ = client.DeviceNames(notes.Map)
 	s.latest.Store(r)
-	h.SaveNotes(hook.Notes{Default: *cmp.Or(s.byDefault.Load(), new(hook.ReadNotes(h.NotesFile).Default))}, r.problem)
+	h.SaveNotes(hook.Notes{Default: notes.Default, Map: notes.Map}, r.problem)
 	return cfg.Probe.Interval.Duration
 }
 
 // missingParts keeps jobs, and set-up, away from a host where a hook would fail to start.
 func missingParts(tree install.Tree) error {
 	for _, path := range []string{
-		"/usr/bin/env", "/bin/bash", tree.Libexec(client.Launcher), tree.Libexec("prolog"), tree.Libexec("epilog"), tree.Libexec(client.Starter),
+		"/usr/bin/env", "/bin/bash",
+		tree.Libexec(client.Launcher), tree.Libexec("prolog"), tree.Libexec("epilog"), tree.Libexec(client.Starter),
 	} {
 		if _, err := exec.LookPath(path); err != nil {
 			return fmt.Errorf("%s cannot be run on this host; install it", path)
@@ -128,13 +133,24 @@ func missingParts(tree install.Tree) error {
 	return nil
 }
 
-// readDefault reads the complex's default for the next round to note, where this host may ask the qmaster.
-func (s *sensor) readDefault(ctx context.Context, resource config.Name) {
-	var seen json.RawMessage
-	if c, err := client.Find(os.Environ()); err == nil {
-		if value, err := job.AskDefault(ctx, c, resource); err == nil {
-			seen, _ = json.Marshal(value)
-		}
+// readResource reads the complex's default and the host's map for the next round to note.
+// On a host that may not ask the qmaster, and while that is down, the last map stays.
+func (s *sensor) readResource(ctx context.Context, r *reading) {
+	notes := hook.Notes{Map: hook.ReadNotes(r.hook.NotesFile).Map}
+	defer s.resource.Store(&notes)
+	c, err := client.Find(os.Environ())
+	if err != nil {
+		return
 	}
-	s.byDefault.Store(&seen)
+	all, err := c.Complexes(ctx)
+	if err != nil {
+		return
+	}
+	entry := all.Find(string(r.resource))
+	notes.Default, _ = json.Marshal(entry.ByDefault())
+	if entry.Type() != client.MapType {
+		notes.Map = nil
+	} else if ids, err := c.HostMap(ctx, hostName(), entry.Name()); err == nil {
+		notes.Map = ids
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -15,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/sge/tasks"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/run"
@@ -28,12 +28,12 @@ var errStarting = errors.New("the sensor has not finished its first probe")
 
 // sensor answers the execd from what its rounds found, and never waits for a round.
 type sensor struct {
-	tasks     tasks.Server
-	latest    atomic.Pointer[reading]
-	first     chan struct{} // closed after the first round
-	asked     chan struct{} // wakes the rounds
-	looking   atomic.Bool
-	byDefault atomic.Pointer[json.RawMessage]
+	tasks    tasks.Server
+	latest   atomic.Pointer[reading]
+	first    chan struct{} // closed after the first round
+	asked    chan struct{} // wakes the rounds
+	looking  atomic.Bool
+	resource atomic.Pointer[hook.Notes] // what the qmaster last said of the resource
 }
 
 // Run speaks the load sensor protocol until the execd says quit. It runs in the execd's
@@ -52,10 +52,9 @@ func Run(ctx context.Context, in io.Reader, out *os.File) error {
 	go s.rounds(ctx)
 	go s.tasks.Run(ctx)
 
-	host := cmp.Or(os.Getenv("HOST"), install.Host())
 	requests := bufio.NewScanner(in)
 	for number := 0; requests.Scan() && strings.TrimSpace(requests.Text()) != "quit"; number++ {
-		report := formatReport(host, loadValues(s.look(), number, time.Now()))
+		report := formatReport(hostName(), loadValues(s.look(), number, time.Now()))
 		if _, err := out.WriteString(report); err != nil {
 			return err
 		}
@@ -66,6 +65,9 @@ func Run(ctx context.Context, in io.Reader, out *os.File) error {
 	}
 	return requests.Err()
 }
+
+// hostName is this host as Grid Engine names it.
+func hostName() string { return cmp.Or(os.Getenv("HOST"), install.Host()) }
 
 // guardOutput keeps our standard output open for a moment after we die. An execd that meets
 // the end of that pipe while it waits for an answer spins for ever; one that merely hears

@@ -74,20 +74,20 @@ func countGPUs(job client.Listed, cfg config.Config, resource client.ComplexEntr
 	if queue == "" && len(job.Queues) == 1 {
 		queue = job.Queues[0]
 	}
-	queue, _, _ = strings.Cut(queue, "@")
-	count := func(slots int, master bool, requests []client.ListedRequest) int {
-		b := client.Booking{Master: master, Slots: map[string]int{queue: slots}}
-		for _, r := range slices.Concat(job.Requests, requests) {
-			b.Requests = append(b.Requests, jobfile.Request{Name: r.Name, Amount: typedAmount(r.Value), Consumable: int(resource.Consumption())})
+	// As if it got one host. qstat does not show whether the job's own task takes a slot.
+	b := client.Booking{Master: true, Queues: []jobfile.Queue{{Name: queue, Slots: job.Slots}}}
+	b.Environment.JobIsFirstTask = true
+	for scope, requests := range [][]client.ListedRequest{
+		jobfile.AllTasks: job.Requests, jobfile.MasterTask: job.MasterRequests, jobfile.SlaveTasks: job.SlaveRequests,
+	} {
+		for _, r := range requests {
+			b.Requests = append(b.Requests, jobfile.Request{
+				Name: r.Name, Amount: typedAmount(r.Value), Consumable: int(resource.Consumption()), Scope: jobfile.Scope(scope),
+			})
 		}
-		request, _ := b.Request(cfg, func() (client.Charge, error) { return resource.ByDefault(), nil })
-		return request.Count
 	}
-	isGPU := func(r client.ListedRequest) bool { return r.Name == string(cfg.Resource) }
-	if !slices.ContainsFunc(slices.Concat(job.MasterRequests, job.SlaveRequests), isGPU) {
-		return count(job.Slots, true, nil)
-	}
-	return count(1, true, job.MasterRequests) + count(job.Slots-1, false, job.SlaveRequests)
+	request, _ := b.Request(cfg, func() (client.Charge, error) { return resource.ByDefault(), nil })
+	return request.Count
 }
 
 // typedAmount reads an amount as a user typed it: 2, 0.5, 0x2, or nothing but the name, which is 1.

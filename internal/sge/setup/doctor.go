@@ -134,7 +134,7 @@ func diagnoseHosts(f *doctor.Findings, at site, again string) {
 		f.OK("hosts", fmt.Sprintf("on %s the sensor reports: %s", text.Count(healthy, "host"), text.Count(total, "GPU")))
 	}
 	if len(barred) > 0 {
-		f.Warn("submit hosts", "on "+text.Count(len(barred), "host")+", qwrap cannot rename or resubmit jobs, and qstat -j cannot show why a job was sent back",
+		f.Warn("submit hosts", "on "+text.Count(len(barred), "host")+", jobs cannot be renamed or resubmitted, and qstat -j cannot show why a job was sent back",
 			"qconf -as "+strings.Join(barred, ","))
 	}
 }

@@ -11,17 +11,6 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
-// parsePairs reads a list such as complex_values: a=1,b=2.
-func parsePairs(list string) client.Settings {
-	var pairs client.Settings
-	for pair := range strings.SplitSeq(list, ",") {
-		if name, value, found := strings.Cut(strings.TrimSpace(pair), "="); found {
-			pairs = append(pairs, client.Setting{Name: name, Value: value})
-		}
-	}
-	return pairs
-}
-
 // parseOverrides reads a queue's setting: a value for all hosts, which gets the name "",
 // then [host=value] or [@group=value] for some.
 func parseOverrides(value string) client.Settings {

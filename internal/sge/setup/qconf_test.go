@@ -16,7 +16,7 @@ func TestRecordedQconf(t *testing.T) {
 	if got := reportTime(global.Get("load_report_time")); got != 2*time.Second {
 		t.Errorf("the report time: got %v", got)
 	}
-	if got := parsePairs(client.ParseSettings(recorded(t, "qconf-se.txt")).Get("load_values")).Get("load_medium"); got != "3.429199" {
+	if got := client.ParsePairs(client.ParseSettings(recorded(t, "qconf-se.txt")).Get("load_values")).Get("load_medium"); got != "3.429199" {
 		t.Errorf("a continued list: got %q", got)
 	}
 	want := client.Settings{{Name: "", Value: "NONE"}, {Name: "node1", Value: "root@/x $job_id a=b"}, {Name: "@gpus", Value: "/y"}}
@@ -48,7 +48,7 @@ func FuzzQconf(f *testing.F) {
 	f.Add([]byte("prolog root@/usr/bin/env -i /p/libexec/gpulease/launch prolog --default 1/JOB --then /x,[a=NONE]"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, s := range client.ParseSettings(data) {
-			parsePairs(s.Value)
+			client.ParsePairs(s.Value)
 			choosesGPUs(s.Value)
 			for _, override := range parseOverrides(s.Value) {
 				client.ParseHookLine(override.Value)

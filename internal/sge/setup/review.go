@@ -92,10 +92,10 @@ func review(at site, replace bool) (f findings) {
 		f.checkQueueCapacities(at, h)
 		if at.isMapped() {
 			f.checkMap(at, h)
-			f.checkGrants(at, h)
 		}
 		f.checkScripts(at, h, replace)
 		f.checkAccess(at, h)
+		f.checkSystemd(at, h)
 		f.checkQueues(at, h)
 		f.checkSlots(at, h)
 		f.checkSuspension(at, h)
@@ -137,22 +137,44 @@ func (f *findings) checkStarter(at site) {
 	}
 }
 
+const allowSubmission = "for host in " + everyPlace + "; do qconf -as $host; done"
+
 // checkAccess finds a host whose prolog could not learn what a job asks for.
 func (f *findings) checkAccess(at site, h execHost) {
-	if !readsJobFiles(at.product) && !h.isSubmit && !h.isAdmin {
+	if !readsJobFiles(at.product) && h.isBarred() {
 		f.add(obstacle, h.name, "on "+at.product+" the prolog must ask qstat, which only a submit or admin host may, so no job could start",
-			"for host in "+everyPlace+"; do qconf -as $host; done")
+			allowSubmission)
 	}
 }
 
 // readsJobFiles reports whether the prolog knows the format of a product's job files.
-func readsJobFiles(product string) bool { return strings.HasPrefix(product, "SGE 8.1.") }
+func readsJobFiles(product string) bool {
+	return strings.HasPrefix(product, "SGE 8.1.") || strings.HasPrefix(product, "OCS 9.0.") || strings.HasPrefix(product, "OCS 9.1.")
+}
+
+// checkSystemd finds a host whose jobs would leave the cgroup that confines them. Only its execd knows
+// whether it has found systemd, so the host of the survey stands for it.
+func (f *findings) checkSystemd(at site, h execHost) {
+	canUse := (strings.HasPrefix(at.product, "OCS ") || strings.HasPrefix(at.product, "GCS ")) && !strings.Contains(at.product, " 9.0.")
+	isOff := slices.ContainsFunc(parseList(strings.ToLower(h.configured(at.global, "execd_params"))), func(param string) bool {
+		return param == "enable_systemd=false" || param == "enable_systemd=0"
+	})
+	if !h.config.Confine.Enabled || !canUse || isOff {
+		return
+	}
+	level := warning
+	if at.hasSystemd {
+		level = obstacle
+	}
+	f.add(level, h.name, "under systemd, "+at.product+" moves each job out of the cgroup that confines it, so the prolog would start none",
+		"add ENABLE_SYSTEMD=false to execd_params with qconf -mconf [HOST], or turn [confine] off")
+}
 
 // reviewJobs finds the jobs that set-up would change under their owners.
 func reviewJobs(at site, jobs []client.Listed, wanted client.ComplexEntry) (f findings) {
 	rebooked := at.resource() != nil && at.resource().Consumption() != wanted.Consumption()
 	for _, job := range jobs {
-		if !asksFor(job, at.names.GPU) {
+		if !job.AsksFor(at.names.GPU) {
 			continue
 		}
 		if rebooked && job.Slots > 1 && at.resource().Consumption() != client.NotConsumed {
@@ -165,10 +187,6 @@ func reviewJobs(at site, jobs []client.Listed, wanted client.ComplexEntry) (f fi
 		}
 	}
 	return f
-}
-
-func asksFor(job client.Listed, name string) bool {
-	return slices.ContainsFunc(slices.Concat(job.Requests, job.MasterRequests, job.SlaveRequests), func(r client.ListedRequest) bool { return r.Name == name })
 }
 
 // hostOf finds the host of a running job among ours.

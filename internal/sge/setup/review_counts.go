@@ -2,9 +2,7 @@ package setup
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/sge/client"
@@ -179,13 +177,13 @@ func (f *findings) checkMap(at site, h execHost) {
 		f.add(fault, h.name, fmt.Sprintf("there is no map for %s, so no job can have the %s here", at.names.GPU, text.Count(len(labels), "GPU")), fix)
 	}
 	var seen []string
-	for _, id := range mapIDs(capacity) {
-		request, err := client.GrantedRequest([]string{id})
+	for _, id := range client.MapIDs(capacity) {
+		devices, err := client.DeviceNames([]string{id})
 		if err != nil {
 			f.add(obstacle, h.name, fmt.Sprintf("the id %s in the map of %s is no UUID and ends in no index", id, at.names.GPU), fix)
 			return
 		}
-		device := request.Only[0]
+		device := devices[0]
 		isUUID := strings.Contains(device, "-") // the report has none to compare
 		if !isUUID && !slices.Contains(labels, device) {
 			f.add(obstacle, h.name, fmt.Sprintf("the id %s in the map of %s names GPU %s, which is not there or is excluded, so jobs that get it are sent back", id, at.names.GPU, device), fix)
@@ -194,42 +192,11 @@ func (f *findings) checkMap(at site, h execHost) {
 		}
 		seen = append(seen, device)
 	}
+	if len(seen) > 0 && len(seen) < len(labels) && h.isBarred() {
+		f.add(obstacle, h.name, "its map leaves out a GPU, but only a submit or admin host can read its map, so a job could get that GPU",
+			"exclude the GPU in gpulease.toml, or: "+allowSubmission)
+	}
 	if len(seen) == 0 && amount(capacity) > 0 {
 		f.add(obstacle, h.name, fmt.Sprintf("%s=%s lists no ids", at.names.GPU, capacity), fix)
-	}
-}
-
-// mapIDs lists the ids of a capacity such as 4(gpu0 gpu1 gpu2 gpu3) or 4(0-3).
-func mapIDs(capacity string) (ids []string) {
-	_, list, _ := strings.Cut(strings.TrimSuffix(capacity, ")"), "(")
-	for id := range strings.FieldsSeq(list) {
-		bounds := regexp.MustCompile(`^(\d{1,4})-(\d{1,4})$`).FindStringSubmatch(id)
-		if bounds == nil {
-			ids = append(ids, id)
-			continue
-		}
-		for i := int(amount(bounds[1])); i <= int(amount(bounds[2])); i++ {
-			ids = append(ids, strconv.Itoa(i))
-		}
-	}
-	return ids
-}
-
-// checkGrants finds a consumable that a job can get on a host where neither the host nor the cluster
-// has a capacity for it. Open Cluster Scheduler 9 then lists no grant at all, not even the map's.
-func (f *findings) checkGrants(at site, h execHost) {
-	if !h.offers(at.names.GPU) {
-		return
-	}
-	for _, c := range at.complexes {
-		name := c.Name()
-		if c.Consumption() == client.NotConsumed || name == "slots" || h.capacities.Get(name) != "" || at.globalCapacities.Get(name) != "" {
-			continue
-		}
-		isQueueLimit := slices.ContainsFunc(h.queues, func(q queue) bool { return q.settings.Get(name) != "" })
-		if isQueueLimit || len(h.queuesWith(name)) > 0 || h.load.Get(name) != "" {
-			f.add(obstacle, h.name, fmt.Sprintf("the consumable %s has no capacity on the host or the cluster, so the scheduler names no GPU for a job that asks for it, and that job cannot start", name),
-				fmt.Sprintf("qconf -mattr exechost complex_values %s=AMOUNT %s", name, everyPlace))
-		}
 	}
 }

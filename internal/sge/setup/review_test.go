@@ -76,7 +76,12 @@ func TestReview(t *testing.T) {
 		{"private /root", healthy, ""},
 		{"private /root; node1 cpu_nice 19", obstacle, "chmod o+rx /root"},
 		{"node2 barred", healthy, ""},
-		{"product OCS 9.1.4; node2 barred", obstacle, "in node2; do qconf -as"},
+		{"product OCS 9.1.4; node2 barred", healthy, ""},
+		{"product GE 6.2u5; node2 barred", obstacle, "in node2; do qconf -as"},
+		{"product OCS 9.1.4; node1 confined", warning, "ENABLE_SYSTEMD=false"},
+		{"product OCS 9.1.4; systemd; node1 confined", obstacle, "ENABLE_SYSTEMD=false"},
+		{"product OCS 9.1.4; systemd; node1 confined; global execd_params KEEP_ACTIVE=ERROR,ENABLE_SYSTEMD=FALSE", healthy, ""},
+		{"product OCS 9.0.13; systemd; node1 confined", healthy, ""},
 
 		{bySlot, healthy, ""},
 		{bySlot + "all.q slots 16", obstacle, "slots 2 all.q@node1"},
@@ -106,9 +111,8 @@ func TestReview(t *testing.T) {
 		{mapped + "node1 complex_values gpu=2(1-2)", obstacle, "id 2"},
 		{mapped + "node1 complex_values gpu=2(left right)", obstacle, "id left"},
 		{mapped + "node1 complex_values gpu=2(0 0)", obstacle, "more than once"},
-		{mapped + "node1 complex_values gpu=2(0-1); complex lic lic INT <= YES YES 0 0; all.q complex_values lic=9", obstacle, "lic=AMOUNT node1"},
-		{mapped + "node1 complex_values gpu=2(0-1); complex h_vmem h_vmem MEMORY <= YES YES 0 0; all.q h_vmem INFINITY", obstacle, "h_vmem=AMOUNT"},
-		{mapped + "node1 complex_values gpu=2(0-1),lic=9; complex lic lic INT <= YES YES 0 0; all.q complex_values lic=9", healthy, ""},
+		{mapped + "node1 complex_values gpu=2(0-1); complex lic lic INT <= YES YES 0 0; all.q complex_values lic=9", healthy, ""},
+		{mapped + "node1 complex_values gpu=1(1); node1 barred", obstacle, "leaves out a GPU"},
 	} {
 		worst, said := healthy, ""
 		for _, f := range review(parseSite(test.site), false) {

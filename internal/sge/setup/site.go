@@ -17,6 +17,7 @@ import (
 type site struct {
 	names            client.Names
 	product          string // such as "SGE 8.1.9"
+	hasSystemd       bool   // on the host of the survey
 	complexes        client.Complexes
 	global           client.Settings // the cluster's configuration
 	globalCapacities client.Settings
@@ -31,7 +32,7 @@ type site struct {
 
 func (at site) resource() client.ComplexEntry { return at.complexes.Find(at.names.GPU) }
 func (at site) isForced() bool                { return at.resource().Requestable() == "FORCED" }
-func (at site) isMapped() bool                { return at.resource().Type() == "RSMAP" }
+func (at site) isMapped() bool                { return at.resource().Type() == client.MapType }
 
 // leaveOut sets aside the hosts that count no GPUs, where the resource is FORCED or has a default.
 // There, even a load value of 0 would keep ordinary jobs away, and the prolog would want a GPU for each.
@@ -111,6 +112,9 @@ func (h execHost) configured(global client.Settings, name string) string {
 	return cmp.Or(h.local.Get(name), global.Get(name))
 }
 
+// isBarred reports whether the qmaster answers no command on the host.
+func (h execHost) isBarred() bool { return !h.isSubmit && !h.isAdmin }
+
 func (h execHost) is(scope string) bool { return install.ShortHost(scope) == install.ShortHost(h.name) }
 
 // resolve picks the value that holds on the host: its own, a group's, or that for all.
@@ -132,7 +136,7 @@ func (h execHost) setting(q queue, name string) string { return h.resolve(q.over
 
 // queueValue is a complex's value in a queue on the host, or "".
 func (h execHost) queueValue(q queue, name string) string {
-	return parsePairs(h.setting(q, "complex_values")).Get(name)
+	return client.ParsePairs(h.setting(q, "complex_values")).Get(name)
 }
 
 // queuesWith lists the queues that give a complex a value on the host.

@@ -41,6 +41,8 @@ func (at *site) set(object, name, value string) {
 	switch object {
 	case "product":
 		at.product = name + " " + value
+	case "systemd":
+		at.hasSystemd = true
 	case "private":
 		at.privatePath = name
 	case "complex":
@@ -57,13 +59,15 @@ func (at *site) set(object, name, value string) {
 		h := &at.hosts[object[4]-'1']
 		switch name {
 		case "complex_values":
-			h.capacities = parsePairs(value)
+			h.capacities = client.ParsePairs(value)
 		case "load_values":
-			h.load = parsePairs(value)
+			h.load = client.ParsePairs(value)
 		case "slot_queues":
 			h.config.SGE.SlotQueues = parseList(value)
 		case "cpu_nice":
 			h.config.Job.CPUNice.Value = int(amount(value))
+		case "confined":
+			h.config.Confine.Enabled = true
 		case "barred":
 			h.isSubmit = false
 		case "down":

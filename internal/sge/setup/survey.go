@@ -28,12 +28,14 @@ func survey(ctx context.Context, c client.Client, tree install.Tree, resource co
 		names:            client.ComplexNames(resource),
 		complexes:        client.ParseComplexes([]byte(r.text("-sc"))),
 		global:           r.settings("-sconf", "global"),
-		globalCapacities: parsePairs(r.settings("-se", "global").Get("complex_values")),
+		globalCapacities: client.ParsePairs(r.settings("-se", "global").Get("complex_values")),
 		environments:     r.objects("-spl", "-sp"),
 		checkpoints:      r.objects("-sckptl", "-sckpt"),
 		queues:           r.queues(),
 	}
 	at.product, _, _ = strings.Cut(r.text("-help"), "\n")
+	_, noSystemd := os.Stat("/run/systemd/system")
+	at.hasSystemd = noSystemd == nil
 	var hostNames []string
 	for i, q := range at.queues {
 		at.queues[i].chosen = choose(q)
@@ -185,7 +187,7 @@ func (r *reader) hosts(names []string) []execHost {
 			defer func() { <-turns }()
 			own := *r
 			entry := own.settings("-se", name)
-			hosts[i] = execHost{name: name, capacities: parsePairs(entry.Get("complex_values")), load: parsePairs(entry.Get("load_values"))}
+			hosts[i] = execHost{name: name, capacities: client.ParsePairs(entry.Get("complex_values")), load: client.ParsePairs(entry.Get("load_values"))}
 			if hasOwn[install.ShortHost(name)] {
 				hosts[i].local = append(client.Settings{}, own.settings("-sconf", name)...)
 			}

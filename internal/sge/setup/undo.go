@@ -201,7 +201,7 @@ func lostRequest(at site, job client.Listed, u undoPlan) string {
 		return h.offers(at.names.GPU)
 	})
 	for _, name := range append(at.names.Reported(), at.names.GPU) {
-		if asksFor(job, name) && (name != at.names.GPU || !keepsGPUs) {
+		if job.AsksFor(name) && (name != at.names.GPU || !keepsGPUs) {
 			return name
 		}
 	}

@@ -3,11 +3,11 @@ package tasks
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"time"
 
@@ -17,6 +17,7 @@ import (
 	"github.com/gpulease/gpulease/internal/sge/job"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
 	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // role is what this host is to a job.
@@ -24,6 +25,7 @@ type role int
 
 const (
 	undecided role = iota
+	absent         // the directory is there, but the execd has no such job: KEEP_ACTIVE has left it
 	serial         // the prolog does all
 	master         // the prolog leases; tasks still need an answer
 	guest          // another host of a parallel job: the sensor leases
@@ -38,6 +40,8 @@ type follower struct {
 	found   time.Time
 	role    role
 	record  *jobfile.Job // nil if its format is unknown
+	booking client.Booking
+	witness string // the file that shows the job to be here
 	run     string
 	line    client.HookLine
 	lease   *ledger.Lease
@@ -46,31 +50,69 @@ type follower struct {
 	unmanaged bool
 }
 
-// findRole settles the role without the qmaster.
-func (s *follower) findRole(hasTasks bool) {
-	if s.role == serial {
+// checkPresence starts afresh once the job has left the host, though its directory may stay.
+func (s *follower) checkPresence(ctx context.Context) {
+	switch s.role {
+	case undecided, serial:
+		return
+	case absent:
+		if !exists(jobfile.Path(s.Execd(), s.Job, s.Task)) {
+			return
+		}
+	case master, guest:
+		if exists(s.witness) && s.storedRun() == s.run { // a rerun may come between two looks
+			return
+		}
+	}
+	s.release(ctx)
+	*s = follower{Spool: s.Spool, found: time.Now()}
+}
+
+func exists(path string) bool { return ledger.Witness{File: path}.Alive(time.Now()) }
+
+// release does what the epilog does on the job's first host.
+func (s *follower) release(ctx context.Context) {
+	if s.role != guest {
 		return
 	}
-	if s.role != undecided && s.storedRun() != s.run {
-		*s = follower{Spool: s.Spool, found: time.Now()} // a rerun has taken the directory's place between two looks
+	h, err := job.OpenHook(s.Execd())
+	if err == nil {
+		err = h.Release(ctx, s.ID(), s.run)
 	}
-	if s.role != undecided {
+	if err != nil {
+		syslog.Warn(fmt.Sprintf("job %s: %v", s.ID(), err))
+	}
+}
+
+// findRole settles the role without the qmaster.
+func (s *follower) findRole(hasTasks bool) {
+	if s.role != undecided && s.role != absent {
 		return
 	}
 	role := guest
 	j, err := jobfile.Read(s.Execd(), s.Job, s.Task)
 	_, noConfig := os.Stat(filepath.Join(s.Dir, "config")) // only the master host gets one there
+	noFile, early := errors.Is(err, fs.ErrNotExist), time.Since(s.found) < configWait
 	switch {
+	case noFile && !hasTasks:
+		if !early {
+			s.role = absent
+		}
+		return
 	case err == nil && !j.Parallel:
 		s.role = serial
 		return
 	case err == nil && j.Master || err != nil && noConfig == nil:
 		role = master
-	case err != nil && !hasTasks && time.Since(s.found) < configWait:
+	case err != nil && !hasTasks && early:
 		return
 	}
 	if err == nil {
 		s.record = &j
+	}
+	s.witness = jobfile.Path(s.Execd(), s.Job, s.Task)
+	if noFile {
+		s.witness = s.Dir
 	}
 	s.run = s.storedRun()
 	if s.run == "" {
@@ -100,7 +142,7 @@ func (s *follower) findLease(ctx context.Context, h hook.Hook) error {
 		return fmt.Errorf("the job's request cannot be read: %w", err)
 	}
 	line, ours := client.ParseHookLine(prolog)
-	s.line = line
+	s.line, s.booking = line, b
 	if !ours && !client.IsOurs(method, client.Starter) {
 		s.unmanaged = true
 		return nil
@@ -119,7 +161,7 @@ func (s *follower) findLease(ctx context.Context, h hook.Hook) error {
 	if err != nil {
 		return err
 	}
-	request.Witness = ledger.Witness{File: s.Dir}
+	request.Witness = ledger.Witness{File: s.witness}
 	l, err := h.Acquire(ctx, request)
 	if err == nil {
 		s.lease = &l
@@ -131,16 +173,17 @@ func (s *follower) findLease(ctx context.Context, h hook.Hook) error {
 func (s *follower) read(ctx context.Context, h hook.Hook,
 	findClient func() (client.Client, error)) (b client.Booking, prolog, method string, err error) {
 	if s.record != nil {
-		return job.BookingOf(*s.record), s.record.Grants[0].Prolog, s.record.Grants[0].Starter, nil
+		return client.Booking(*s.record), s.record.Queues[0].Prolog, s.record.Queues[0].Starter, nil
 	}
 	c, err := findClient()
 	if err != nil {
 		return b, "", "", err
 	}
 	host := cmp.Or(os.Getenv("HOST"), h.Store.Host)
-	if b, err = job.AskBooking(ctx, c, s.Spool, string(h.Config.Resource), host); err != nil {
+	b, err = job.AskBooking(ctx, c, s.Spool, host)
+	if err != nil {
 		return b, "", "", err
 	}
-	queue, err := c.Show(ctx, "-sq", slices.Min(slices.Collect(maps.Keys(b.Slots)))+"@"+host)
+	queue, err := c.Show(ctx, "-sq", b.Queues[0].Name)
 	return b, queue.Get("prolog"), queue.Get("starter_method"), err
 }

@@ -4,7 +4,6 @@ package tasks
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,7 +14,6 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/hook"
-	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sge/job"
 	"github.com/gpulease/gpulease/internal/sys/files"
@@ -70,7 +68,8 @@ func (s *Server) keepRunning(ctx context.Context, what string, part func()) {
 func (s *Server) Problem() error {
 	since := func(moment *atomic.Int64) time.Duration { return proc.Uptime() - time.Duration(moment.Load()) }
 	if s.failed.Load() != 0 && since(&s.failed) < 3*longPause || s.beat.Load() != 0 && since(&s.beat) > 3*lookPause {
-		return errors.New("the sensor's task server fails, so parallel jobs could not start; see syslog, then kill the sensor to restart it")
+		return errors.New("the sensor's task server fails, so parallel jobs could not start; " +
+			"see syslog, then kill the sensor to restart it")
 	}
 	return nil
 }
@@ -122,7 +121,7 @@ func subdirectories(dir string) (found []string) {
 func (s *follower) follow(ctx context.Context, dirs *watch.Dirs, wake <-chan struct{}) {
 	for alive := true; alive; {
 		pause := s.serve(ctx)
-		if pause == 0 && s.role != serial && !dirs.Add(s.Dir) {
+		if pause == 0 && s.role != serial && s.role != absent && !dirs.Add(s.Dir) {
 			pause = time.Second
 		} else if pause == 0 && len(s.unanswered()) > 0 {
 			pause = shortPause // it came before the watch
@@ -138,11 +137,7 @@ func (s *follower) follow(ctx context.Context, dirs *watch.Dirs, wake <-chan str
 		case <-again:
 		}
 	}
-	if h, err := job.OpenHook(s.Execd()); s.role == guest && err == nil {
-		if err := h.Release(ctx, s.ID(), s.run); err != nil {
-			syslog.Warn(fmt.Sprintf("job %s: %v", s.ID(), err))
-		}
-	}
+	s.release(ctx)
 }
 
 func (s *follower) unanswered() (tasks []string) {
@@ -156,6 +151,7 @@ func (s *follower) unanswered() (tasks []string) {
 
 // serve does what is due. It returns when to come again, or 0 to wait for a change.
 func (s *follower) serve(ctx context.Context) time.Duration {
+	s.checkPresence(ctx)
 	tasks := s.unanswered()
 	s.findRole(len(tasks) > 0)
 	if s.role == undecided {
@@ -198,17 +194,20 @@ func (s *follower) answer(ctx context.Context, h hook.Hook, task string, refusal
 		if err != nil || !job.IsShepherd(shepherd) {
 			return "", false
 		}
-		refusal = h.Admit(ctx, *s.lease, pid, job.MarksOf(task, shepherd.ID))
+		refusal = job.CheckConfinement(h.Config, task)
+		if refusal == nil {
+			refusal = h.Admit(ctx, *s.lease, pid, job.MarksOf(task, shepherd.ID))
+		}
 	}
-	return formatAnswer(h, s.lease, s.line, refusal), true
+	return s.formatAnswer(h, refusal), true
 }
 
-func formatAnswer(h hook.Hook, l *ledger.Lease, line client.HookLine, refusal error) (code string) {
+func (s *follower) formatAnswer(h hook.Hook, refusal error) (code string) {
 	if refusal != nil {
 		return "refusal=" + text.Quote(text.Plain(refusal.Error())) + "\n"
 	}
-	if l != nil {
-		v := job.Variables(h.Tree, *l, line)
+	if s.lease != nil {
+		v := job.Variables(h, *s.lease, s.booking, s.line)
 		for _, variable := range v.Set {
 			code += "export " + text.Quote(variable) + "\n"
 		}
