@@ -99,4 +99,5 @@ clean:
 
 -include gpu.mk
 -include pbs.mk
+-include ocs.mk
 -include dist.mk
