@@ -169,7 +169,8 @@ func TestOCSEachHostGivesWhatItsScopesBooked(t *testing.T) {
 	check("ignoring 4 -scope master -l gpu=2 -scope slave -l gpu=1", 2, 2)
 
 	// With a job file that is not understood, the prolog asks the qmaster.
-	spoil := "#!/bin/sh\nfor file in " + c.Spool("node1", "jobs/00/0000") + "/*; do echo >>$file; done\nexec " + c.Libexec("launch") + " prolog\n"
+	spoil := fmt.Sprintf("#!/bin/sh\nfor file in %s/*; do echo >>$file; done\nexec %s prolog\n",
+		c.Spool("node1", "jobs/00/0000"), c.Libexec("launch"))
 	c.Root().Must("qconf", "-mattr", "queue", "prolog", "root@"+c.Write("spoil", spoil), "all.q@node1")
 	check("fir* 4 -scope master -l gpu=2 -scope slave -l gpu=1", 3, 2)
 	c.Root().Must("qconf", "-purge", "queue", "prolog", "all.q@node1")
@@ -211,7 +212,8 @@ func TestOCSRootsHooksAndTheJobsVariables(t *testing.T) {
 	c.Root().Must("qconf", "-mattr", "queue", "prolog", "root@"+c.Libexec("launch")+" prolog", "all.q")
 	log := runJob(c, "-l gpu=1 -v LD_SHOW_AUXV=1", "")
 	contains(t, log, "AT_EUID:", "has GPU 0")
-	equal(t, "the loader of a root program took the variable", strings.Contains(strings.Join(strings.Fields(log), " "), "AT_EUID: 0 "), false)
+	asRoot := strings.Contains(strings.Join(strings.Fields(log), " "), "AT_EUID: 0 ")
+	equal(t, "the loader of a root program took the variable", asRoot, false)
 }
 
 func TestOCSSetupAndDoctorMindTheMaps(t *testing.T) {
@@ -226,7 +228,9 @@ func TestOCSSetupAndDoctorMindTheMaps(t *testing.T) {
 	equal(t, "doctor fails", err != nil, true)
 
 	c.Alice().Qsub("-N", "scoped", "-pe", "first", "2", "-l", "h=node2", "-scope", "master", "-l", "gpu=2", c.Work())
-	c.Await("the waiting job to be listed", func() bool { return strings.Contains(c.Root().Must("gpulease", "status", "--cluster"), "scoped") })
+	c.Await("the waiting job to be listed", func() bool {
+		return strings.Contains(c.Root().Must("gpulease", "status", "--cluster"), "scoped")
+	})
 	contains(t, c.Root().Must("gpulease", "status", "--cluster", "--json"), `"since"`)
 	equal(t, "starts on a host without a map", len(c.Starts("")), 0)
 	c.Alice().Must("qdel", "scoped")

@@ -51,7 +51,9 @@ func TestASuspendedJobKeepsItsGPUs(t *testing.T) {
 	c := cluster.StartCell(t, cluster.Options{GPUs: 2})
 	awaitSuspended := func(index int, want bool) {
 		t.Helper()
-		c.Await(fmt.Sprintf("GPU %d to show suspended: %v", index, want), func() bool { return c.Status("node1").GPUs[index].Suspended == want })
+		c.Await(fmt.Sprintf("GPU %d to show suspended: %v", index, want), func() bool {
+			return c.Status("node1").GPUs[index].Suspended == want
+		})
 	}
 	batch := hold(c, "-l gpu=1")
 	c.Alice().MustSh(cluster.Qrsh() + " -l gpu=1 " + c.Work() + " until end >/dev/null 2>&1 </dev/null &")

@@ -153,7 +153,8 @@ func commands(holds []claim.Hold, d gpu.Device, units []gpu.Device) (holders []H
 func (f Facts) outsiders(u Unit, cfg config.Config, lastCard int) (holders []Holder) {
 	for _, j := range f.Names {
 		if slices.ContainsFunc(j.Granted, u.Is) {
-			holders = append(holders, Holder{Kind: Name, Job: j.Job, User: j.User, Reason: fmt.Sprintf("granted to job %s of %s", j.Job, j.User)})
+			reason := fmt.Sprintf("granted to job %s of %s", j.Job, j.User)
+			holders = append(holders, Holder{Kind: Name, Job: j.Job, User: j.User, Reason: reason})
 		} else if slices.Contains(namedCards(j.Name, cfg, lastCard), u.Index) {
 			reason := fmt.Sprintf("named by job %s of %s (%s)", j.Job, j.User, j.Name)
 			holders = append(holders, Holder{Kind: Name, Job: j.Job, User: j.User, Reason: reason})

@@ -73,11 +73,11 @@ func (b Booking) Request(cfg config.Config, byDefault func() (Charge, error)) (p
 		amount = b.bookedByScope(names.GPU)
 	}
 	request.Count = max(wholeGPUs(amount), b.slotsIn(cfg.SGE.SlotQueues))
-	request.Granted, err = DeviceNames(b.Granted[names.GPU])
+	request.Granted = DeviceNames(b.Granted[names.GPU])
 	if b.Dialect == "" { // another product may have ways to ask that are not read here
 		request.Count = max(request.Count, len(request.Granted))
 	}
-	return request, err
+	return request, nil
 }
 
 func chargeOf(r jobfile.Request) Charge { return Charge{r.Amount, Consumption(r.Consumable)} }

@@ -33,7 +33,8 @@ func TestAnUnreadableDefaultIsNoZero(t *testing.T) {
 	if _, err := (Booking{}).Request(config.Default(), failing); err == nil {
 		t.Error("a job would run unassigned")
 	}
-	named := Booking{Master: true, Queues: []jobfile.Queue{{Slots: 1}}, Requests: []jobfile.Request{{Name: "gpu", Amount: 1, Consumable: int(PerJob)}}}
+	named := Booking{Master: true, Queues: []jobfile.Queue{{Slots: 1}},
+		Requests: []jobfile.Request{{Name: "gpu", Amount: 1, Consumable: int(PerJob)}}}
 	if request, err := named.Request(config.Default(), failing); err != nil || request.Count != 1 {
 		t.Errorf("got %+v, %v", request, err)
 	}

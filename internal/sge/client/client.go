@@ -69,7 +69,9 @@ type Listed struct {
 
 // AsksFor reports whether the job has a hard request for a complex, in any scope.
 func (l Listed) AsksFor(name string) bool {
-	return slices.ContainsFunc(slices.Concat(l.Requests, l.MasterRequests, l.SlaveRequests), func(r ListedRequest) bool { return r.Name == name })
+	return slices.ContainsFunc(slices.Concat(l.Requests, l.MasterRequests, l.SlaveRequests), func(r ListedRequest) bool {
+		return r.Name == name
+	})
 }
 
 // ListedRequest is a hard request, spelt as the user typed it.

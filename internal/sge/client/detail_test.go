@@ -71,11 +71,8 @@ func TestRecordedQstatOfOpenClusterScheduler(t *testing.T) {
 
 func TestDeviceNames(t *testing.T) {
 	const uuid = "GPU-5d1f0c9e-0000-4000-8000-000000000001"
-	if got, err := DeviceNames([]string{"gpu3", uuid, "03"}); err != nil || fmt.Sprint(got) != "[3 "+uuid+"]" {
-		t.Errorf("got %v, %v", got, err)
-	}
-	if _, err := DeviceNames([]string{"left"}); err == nil {
-		t.Error("an id with no index names a GPU")
+	if got := DeviceNames([]string{"gpu3", uuid, "left", "03"}); fmt.Sprint(got) != "[3 "+uuid+"]" {
+		t.Errorf("got %v", got)
 	}
 }
 

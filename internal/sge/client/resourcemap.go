@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -26,13 +25,14 @@ func (b Booking) AsksForMap(resource string) bool {
 }
 
 // DeviceNames gives the devices that a map's ids name, each once: by UUID, or by the index that ends an id such as "gpu0".
-func DeviceNames(ids []string) (names []string, err error) {
+// Any other id names none. Doctor objects to it, and a job that is granted it gets another GPU.
+func DeviceNames(ids []string) (names []string) {
 	for _, id := range ids {
 		name := id
 		if isUUID := strings.Count(id, "-") >= 5; !isUUID {
 			index, err := strconv.Atoi(id[len(strings.TrimRight(id, "0123456789")):])
 			if err != nil {
-				return nil, fmt.Errorf("the id %q of the resource map names no GPU; let ids be UUIDs, or end with the GPU's index", id)
+				continue
 			}
 			name = strconv.Itoa(index)
 		}
@@ -40,7 +40,7 @@ func DeviceNames(ids []string) (names []string, err error) {
 			names = append(names, name)
 		}
 	}
-	return names, nil
+	return names
 }
 
 // MapIDs lists the ids of a capacity such as 4(gpu0 gpu1 gpu2 gpu3) or 4(0-3).

@@ -15,8 +15,8 @@ import (
 func DescribeJob(b client.Booking, h hook.Hook, s Spool, run string, byDefault func() (client.Charge, error)) (hook.Job, error) {
 	request, err := b.Request(h.Config, byDefault)
 	// A GPU that takes the place of a granted one must be in the host's map too.
-	if ids := hook.ReadNotes(h.NotesFile).Map; err == nil && request.Count > 0 && len(ids) > 0 {
-		request.Only, err = client.DeviceNames(slices.Concat(ids, b.Granted[string(h.Config.Resource)]))
+	if ids := hook.ReadNotes(h.NotesFile).Map; len(ids) > 0 {
+		request.Only = client.DeviceNames(slices.Concat(ids, b.Granted[string(h.Config.Resource)]))
 	}
 	return hook.Job{
 		Owner: ledger.Owner{
@@ -42,8 +42,7 @@ func Variables(h hook.Hook, l ledger.Lease, b client.Booking, line client.HookLi
 func idsOf(gpus []ledger.Held, ids []string) (found []string) {
 	for _, held := range gpus {
 		i := slices.IndexFunc(ids, func(id string) bool {
-			names, _ := client.DeviceNames([]string{id})
-			return strings.EqualFold(id, held.ID) || slices.Contains(names, held.Label)
+			return strings.EqualFold(id, held.ID) || slices.Contains(client.DeviceNames([]string{id}), held.Label)
 		})
 		if i < 0 {
 			found = append(found, held.Label)

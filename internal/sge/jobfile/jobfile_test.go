@@ -54,7 +54,8 @@ func TestOpenClusterSamples(t *testing.T) {
 		}
 		got := fmt.Sprintf("%v %s %d %v", job.Master, job.Queues[0].Name, job.Queues[0].Slots, job.Granted)
 		queue, day := job.Queues[0], job.Submitted.UTC().Format(time.DateOnly)
-		if got != test.want || job.Dialect != test.dialect || job.Owner != "alice" || day != "2026-12-26" || job.Requests[0].Name != "gpu" ||
+		if got != test.want || job.Dialect != test.dialect || job.Owner != "alice" || day != "2026-12-26" ||
+			job.Requests[0].Name != "gpu" ||
 			!strings.HasSuffix(queue.Prolog, "launch prolog") || !strings.HasSuffix(queue.Starter, "starter") {
 			t.Errorf("%s: got %+v", test.file, job)
 		}

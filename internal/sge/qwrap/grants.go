@@ -108,7 +108,7 @@ func rowID(row client.Listed) string { return row.ID + "." + cmp.Or(row.Tasks, "
 
 // appendGrant adds a job that has ids of a map.
 func appendGrant(all []wrap.Neighbour, id string, b client.Booking, resource string) []wrap.Neighbour {
-	devices, _ := client.DeviceNames(b.Granted[resource])
+	devices := client.DeviceNames(b.Granted[resource])
 	if len(devices) == 0 {
 		return all
 	}

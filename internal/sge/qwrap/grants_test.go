@@ -33,7 +33,8 @@ func TestGrantsComeFromTheExecdsFiles(t *testing.T) {
 		t.Errorf("the task's own: got %v, %v", own, none)
 	}
 	all, known := w.spooledGrants("gpu")
-	if others := withoutOwn(all, w.ownID()); !known || len(others) != 1 || others[0].ID != "74.1" || fmt.Sprint(others[0].Granted) != "[2]" {
+	if others := withoutOwn(all, w.ownID()); !known || len(others) != 1 || others[0].ID != "74.1" ||
+		fmt.Sprint(others[0].Granted) != "[2]" {
 		t.Errorf("the other job's: got %+v, %v", others, known)
 	}
 }

@@ -129,7 +129,7 @@ func parseDetails(data []byte, environ, spooled []string) (wrap.Details, error) 
 	d.Carried = carried(ledger.VisibleVariable)
 	// The sge-gpuprolog scripts set this one.
 	if !carried("SGE_GPU") {
-		d.Granted, _ = client.DeviceNames(strings.Fields(strings.ReplaceAll(proc.Getenv(environ, "SGE_GPU"), ",", " ")))
+		d.Granted = client.DeviceNames(strings.Fields(strings.ReplaceAll(proc.Getenv(environ, "SGE_GPU"), ",", " ")))
 	}
 	return d, nil
 }

@@ -9,7 +9,8 @@ import (
 )
 
 func wrapJobXML(inner string) []byte {
-	return []byte("<detailed_job_info><djob_info><element><JB_job_name>G0-a,b</JB_job_name>" + inner + "</element></djob_info></detailed_job_info>")
+	return []byte("<detailed_job_info><djob_info><element><JB_job_name>G0-a,b</JB_job_name>" + inner +
+		"</element></djob_info></detailed_job_info>")
 }
 
 func wrapVariablesXML(list string, entries ...string) string {
@@ -28,7 +29,8 @@ func TestWrapDetails(t *testing.T) {
 		spooled []string
 		want    wrap.Details
 	}{
-		"given name":        {wrapVariablesXML("JB_context", "qwrap_name=28916d1e", "qwrap_tries=3"), nil, wrap.Details{Given: true, Tries: 3}},
+		"given name": {wrapVariablesXML("JB_context", "qwrap_name=28916d1e", "qwrap_tries=3"), nil,
+			wrap.Details{Given: true, Tries: 3}},
 		"renamed since":     {wrapVariablesXML("JB_context", "qwrap_name=00000000"), nil, wrap.Details{}},
 		"qsub -V":           {wrapVariablesXML("JB_env_list", visible), []string{visible}, wrap.Details{Carried: true}},
 		"a prolog agrees":   {wrapVariablesXML("JB_env_list", visible), []string{visible, visible}, wrap.Details{}},

@@ -114,7 +114,7 @@ func (s *sensor) round(ctx context.Context) time.Duration {
 	}
 	r.expires = time.Now().Add(2*cfg.Probe.Interval.Duration + cfg.Probe.Timeout.Duration + 15*time.Second)
 	notes := *cmp.Or(s.resource.Load(), new(hook.ReadNotes(h.NotesFile)))
-	r.mapped, _ = client.DeviceNames(notes.Map)
+	r.mapped = client.DeviceNames(notes.Map)
 	s.latest.Store(r)
 	h.SaveNotes(hook.Notes{Default: notes.Default, Map: notes.Map}, r.problem)
 	return cfg.Probe.Interval.Duration

@@ -77,7 +77,8 @@ func replay(b *testing.B, hosts int) client.Client {
 		"answer-ss":    strings.ReplaceAll(instances.String(), "all.q@", ""),
 		"answer-sc":    string(recorded(b, "qconf-sc.txt")) + client.ComplexNames("gpu").Definitions(client.PerJob).String(),
 		"answerglobal": "load_report_time 00:10:00\nload_sensor " + tree.Libexec("loadsensor") + "\n",
-		"answerhost":   fmt.Sprintf("complex_values gpu=4\nload_values load_avg=1,gpu_total=4,gpu_state=%s,gpu_time=%d\n", recordedDigest, now.Unix()),
+		"answerhost": fmt.Sprintf("complex_values gpu=4\nload_values load_avg=1,gpu_total=4,gpu_state=%s,gpu_time=%d\n", recordedDigest,
+			now.Unix()),
 		"answer-sq": fmt.Sprintf("qname all.q\nprolog %s\nepilog %s\nstarter_method %s\n",
 			client.HookLine{}.Format(tree, "prolog"), client.HookLine{}.Format(tree, "epilog"), tree.Libexec(client.Starter)),
 	} {
@@ -106,7 +107,8 @@ func BenchmarkRecordedHosts(b *testing.B) {
 		},
 		"doctor": func(c client.Client, _ int) bool { return Doctor(ctx, c, cfg).Print(io.Discard) == 0 },
 		"setup": func(c client.Client, _ int) bool {
-			return Setup{Client: c, Tree: install.Tree{Prefix: "/opt/g"}, Config: cfg, Runner: &plan.Runner{Out: io.Discard}, Queues: []string{"all.q"}}.Install(ctx) == nil
+			return Setup{Client: c, Tree: install.Tree{Prefix: "/opt/g"}, Config: cfg, Runner: &plan.Runner{Out: io.Discard},
+				Queues: []string{"all.q"}}.Install(ctx) == nil
 		},
 	} {
 		for _, hosts := range []int{100, 1000} {

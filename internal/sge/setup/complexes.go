@@ -12,7 +12,8 @@ import (
 
 // wantedComplexes adds what is missing, and lists the lines that it changed. per is the --per option.
 func wantedComplexes(have client.Complexes, n client.Names, per string) (wanted client.Complexes, changed []string) {
-	how := cmp.Or(map[string]client.Consumption{"job": client.PerJob, "slot": client.PerSlot}[per], have.Find(n.GPU).Consumption(), client.PerJob)
+	asked := map[string]client.Consumption{"job": client.PerJob, "slot": client.PerSlot}[per]
+	how := cmp.Or(asked, have.Find(n.GPU).Consumption(), client.PerJob)
 	wanted = have
 	for _, entry := range n.Definitions(how) {
 		name, old := entry.Name(), have.Find(entry.Name())
@@ -36,7 +37,8 @@ func compatibleTypes(have, want string) bool {
 }
 
 func (s Setup) complexStep(what string, lines []string, wanted client.Complexes) plan.Step {
-	return plan.Step{What: what, Command: strings.Join(append([]string{"qconf -mc"}, lines...), "\n  "), Do: func(ctx context.Context) error {
+	command := strings.Join(append([]string{"qconf -mc"}, lines...), "\n  ")
+	return plan.Step{What: what, Command: command, Do: func(ctx context.Context) error {
 		return loadFile(ctx, s.Client, "-Mc", "complexes", wanted.String())
 	}}
 }

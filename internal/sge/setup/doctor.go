@@ -57,7 +57,8 @@ func diagnoseComplexes(f *doctor.Findings, at site, again string) {
 	case len(missing) > 0:
 		f.Fault("complexes", "these are missing: "+strings.Join(missing, "; "), again)
 	case resource.Consumption() == client.PerSlot:
-		f.OK("complexes", fmt.Sprintf("%s is booked per slot: -l %[1]s=2 -pe smp 4 takes 8 GPUs, and waits for ever if no host has 8", name))
+		f.OK("complexes",
+			fmt.Sprintf("%s is booked per slot: -l %[1]s=2 -pe smp 4 takes 8 GPUs, and waits for ever if no host has 8", name))
 	case resource.Consumption() == client.PerJob:
 		f.OK("complexes", name+" is booked per job: a parallel job gets GPUs on its first host only (--per slot gives them on each)")
 	default:
@@ -74,9 +75,11 @@ func diagnoseHooks(f *doctor.Findings, at site, q queue, again string) {
 			case !ours:
 				f.Fault("hooks", fmt.Sprintf("the %s of %s is not gpulease's: %s", hook, q.at(s.Name), s.Value), again)
 			case !client.StartsSafely(s.Value):
-				f.Fault("hooks", fmt.Sprintf("the %s of %s does not start with root@ and the launcher, so a submitter's variables can act on a program that is not theirs", hook, q.at(s.Name)), again)
+				f.Fault("hooks", fmt.Sprintf("the %s of %s does not start with root@ and the launcher, "+
+					"so a submitter's variables can act on a program that is not theirs", hook, q.at(s.Name)), again)
 			case hook == "prolog" && line.ByDefault != at.resource().ByDefault():
-				f.Warn("hooks", "the complex's default has changed since set-up, so jobs in "+q.at(s.Name)+" must ask the qmaster for it", again)
+				f.Warn("hooks", "the complex's default has changed since set-up, so jobs in "+q.at(s.Name)+" must ask the qmaster for it",
+					again)
 			}
 		}
 	}
@@ -104,11 +107,13 @@ func diagnoseHosts(f *doctor.Findings, at site, again string) {
 		case r.Problem != "":
 			f.Fault(h.name, r.Problem, "run gpulease doctor there, and read its execd's messages file and syslog")
 		case h.hasOldLauncher(at.names):
-			f.Fault(h.name, "its launcher is the shell script of an earlier release, which a submitter's variables can act on", "install this release there")
+			f.Fault(h.name, "its launcher is the shell script of an earlier release, which a submitter's variables can act on",
+				"install this release there")
 		case capacity == "" && (at.needsCapacity(h) || !h.counts(at.names.GPU)):
 			f.Fault(h.name, "it has no "+at.names.GPU+" in complex_values, so more GPU jobs can be sent there than it has GPUs", again)
 		case at.needsCapacity(h) && amount(capacity) != float64(r.total):
-			f.Fault(h.name, fmt.Sprintf("its capacity is %s, but it has %s", capacity, text.Count(r.total, "GPU")), again+" (to keep GPUs back, exclude or drain them)")
+			f.Fault(h.name, fmt.Sprintf("its capacity is %s, but it has %s", capacity, text.Count(r.total, "GPU")),
+				again+" (to keep GPUs back, exclude or drain them)")
 		default:
 			healthy, total = healthy+1, total+r.total
 		}
@@ -123,7 +128,8 @@ func diagnoseHosts(f *doctor.Findings, at site, again string) {
 	}
 	for _, h := range at.leftOut {
 		if !h.isNew() || slices.ContainsFunc(h.sensors(at.global), isOurSensor) {
-			f.Fault(h.name, "it counts no GPUs, and "+at.names.GPU+" is FORCED or has a default, so our hooks or sensor keep ordinary jobs away",
+			f.Fault(h.name,
+				"it counts no GPUs, and "+at.names.GPU+" is FORCED or has a default, so our hooks or sensor keep ordinary jobs away",
 				"give it a capacity if it has GPUs; then: "+again)
 		}
 	}
@@ -134,7 +140,8 @@ func diagnoseHosts(f *doctor.Findings, at site, again string) {
 		f.OK("hosts", fmt.Sprintf("on %s the sensor reports: %s", text.Count(healthy, "host"), text.Count(total, "GPU")))
 	}
 	if len(barred) > 0 {
-		f.Warn("submit hosts", "on "+text.Count(len(barred), "host")+", jobs cannot be renamed or resubmitted, and qstat -j cannot show why a job was sent back",
+		f.Warn("submit hosts", "on "+text.Count(len(barred), "host")+
+			", jobs cannot be renamed or resubmitted, and qstat -j cannot show why a job was sent back",
 			"qconf -as "+strings.Join(barred, ","))
 	}
 }
@@ -144,6 +151,7 @@ func leftOutRemark(at site) string {
 	for _, h := range at.leftOut {
 		names = append(names, h.name)
 	}
-	return fmt.Sprintf("%s is FORCED or has a default, so hosts with no capacity for it are left out: %s. If one has GPUs, give it a capacity and run set-up again",
+	return fmt.Sprintf("%s is FORCED or has a default, so hosts with no capacity for it are left out: %s. If one has GPUs, "+
+		"give it a capacity and run set-up again",
 		at.names.GPU, someOf(names))
 }

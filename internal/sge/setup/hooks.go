@@ -64,7 +64,9 @@ func (s Setup) hookSteps(at site, q queue, byDefault client.Charge) (steps []pla
 
 // usesStarter reports whether a queue needs our starter, or has it. A host's own configuration file may be the reason.
 func usesStarter(at site, q queue) bool {
-	return starterPurpose(at, q) != "" || slices.ContainsFunc(q.overrides(starterMethod), func(s client.Setting) bool { return isOurStarter(s.Value) })
+	return starterPurpose(at, q) != "" || slices.ContainsFunc(q.overrides(starterMethod), func(s client.Setting) bool {
+		return isOurStarter(s.Value)
+	})
 }
 
 // starterPurpose says why a queue needs our starter, or nothing if it does not.

@@ -12,7 +12,8 @@ import (
 
 // changes writes the steps that touch a setting briefly.
 func changes(steps []plan.Step, setting string) (list string) {
-	brief := strings.NewReplacer("qconf -mattr queue "+setting+" ", "", "qconf ", "", "root@/libexec/gpulease/launch ", "", "/libexec/gpulease/", "", "'", "")
+	brief := strings.NewReplacer("qconf -mattr queue "+setting+" ", "", "qconf ", "", "root@/libexec/gpulease/launch ", "",
+		"/libexec/gpulease/", "", "'", "")
 	for _, step := range steps {
 		if strings.Contains(step.Command, "queue "+setting) {
 			list += brief.Replace(step.Command) + "; "
@@ -30,11 +31,13 @@ func TestHookSteps(t *testing.T) {
 		{tasks, "prolog all.q", "starter all.q"},
 		{"node2 cpu_nice 19; all.q starter_method /own", "prolog --starter /own all.q", "starter all.q"},
 		{"node2 prolog /local", "prolog --then-global /local all.q@node2; prolog all.q", ""},
-		{"complex gpu gpu INT <= FORCED JOB 0 0; node1 complex_values gpu=2; all.q prolog /old", "/old all.q@node2; prolog --then /old all.q", ""},
+		{"complex gpu gpu INT <= FORCED JOB 0 0; node1 complex_values gpu=2; all.q prolog /old",
+			"/old all.q@node2; prolog --then /old all.q", ""},
 		{tasks + "node2 down", "NONE all.q@node2; prolog all.q", "NONE all.q@node2; starter all.q"},
 		{
 			tasks + "all.q prolog NONE,[@gpus=/group]; all.q starter_method NONE,[node1=/own]",
-			"prolog --starter /own --then /group all.q@node1; prolog --then /group all.q@@gpus; prolog all.q", "starter all.q@node1; starter all.q",
+			"prolog --starter /own --then /group all.q@node1; prolog --then /group all.q@@gpus; prolog all.q",
+			"starter all.q@node1; starter all.q",
 		},
 	} {
 		at := parseSite("all.q prolog NONE; all.q starter_method NONE; " + test.site)

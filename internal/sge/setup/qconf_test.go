@@ -16,7 +16,8 @@ func TestRecordedQconf(t *testing.T) {
 	if got := reportTime(global.Get("load_report_time")); got != 2*time.Second {
 		t.Errorf("the report time: got %v", got)
 	}
-	if got := client.ParsePairs(client.ParseSettings(recorded(t, "qconf-se.txt")).Get("load_values")).Get("load_medium"); got != "3.429199" {
+	host := client.ParseSettings(recorded(t, "qconf-se.txt"))
+	if got := client.ParsePairs(host.Get("load_values")).Get("load_medium"); got != "3.429199" {
 		t.Errorf("a continued list: got %q", got)
 	}
 	want := client.Settings{{Name: "", Value: "NONE"}, {Name: "node1", Value: "root@/x $job_id a=b"}, {Name: "@gpus", Value: "/y"}}
@@ -35,7 +36,8 @@ func TestExistingComplexesAreKept(t *testing.T) {
 }
 
 func TestWhatSetupSavedOpensWhole(t *testing.T) {
-	want := undoRecord{1, map[string]string{"gpu": "gpu g INT <= YES YES 0 0", "gpu_free": ""}, map[string]string{"node1": "2", "node2": ""}, map[string]string{}, map[string]string{}}
+	want := undoRecord{1, map[string]string{"gpu": "gpu g INT <= YES YES 0 0", "gpu_free": ""},
+		map[string]string{"node1": "2", "node2": ""}, map[string]string{}, map[string]string{}}
 	if got, err := readUndoRecord("../testdata/original-v1.json"); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}

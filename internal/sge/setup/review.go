@@ -67,7 +67,8 @@ func (all findings) refusal() error {
 	if list.Len() == 0 {
 		return nil
 	}
-	return fmt.Errorf("some jobs would not run as they do now:%s\nfix that and run the same command again, or add --force to go ahead as it is", &list)
+	return fmt.Errorf("some jobs would not run as they do now:%s\nfix that and run the same command again, "+
+		"or add --force to go ahead as it is", &list)
 }
 
 func (all findings) forDoctor() (list doctor.Findings) {
@@ -107,9 +108,11 @@ func (f *findings) checkScripts(at site, h execHost, replace bool) {
 	for _, c := range siteCommands(at, h, replace) {
 		switch s := at.scripts[c.command]; {
 		case s.chooser != "":
-			f.add(obstacle, "scripts", fmt.Sprintf("%s runs %s, which assigns GPUs too, so two jobs could get one", c.place, s.chooser), c.remove)
+			f.add(obstacle, "scripts", fmt.Sprintf("%s runs %s, which assigns GPUs too, so two jobs could get one", c.place, s.chooser),
+				c.remove)
 		case s.unreadable:
-			f.add(warning, "scripts", fmt.Sprintf("%s is %s, which cannot be read here, so it is not known whether it assigns GPUs", c.place, c.command),
+			f.add(warning, "scripts",
+				fmt.Sprintf("%s is %s, which cannot be read here, so it is not known whether it assigns GPUs", c.place, c.command),
 				"run gpulease doctor as root on a host that has the file")
 		}
 	}
@@ -122,7 +125,8 @@ func (f *findings) checkScripts(at site, h execHost, replace bool) {
 		known = sensors
 	}
 	if len(known) > 0 {
-		f.add(obstacle, h.name, fmt.Sprintf("the load sensor %s reports %s or another value of gpulease's sensor, and one would hide the other", strings.Join(known, " or "), at.names.GPU),
+		f.add(obstacle, h.name, fmt.Sprintf("the load sensor %s reports %s or another value of gpulease's sensor, "+
+			"and one would hide the other", strings.Join(known, " or "), at.names.GPU),
 			"take those values out of the script, or the script out of load_sensor: qconf -mconf [HOST]")
 	}
 }
@@ -142,7 +146,8 @@ const allowSubmission = "for host in " + everyPlace + "; do qconf -as $host; don
 // checkAccess finds a host whose prolog could not learn what a job asks for.
 func (f *findings) checkAccess(at site, h execHost) {
 	if !readsJobFiles(at.product) && h.isBarred() {
-		f.add(obstacle, h.name, "on "+at.product+" the prolog must ask qstat, which only a submit or admin host may, so no job could start",
+		f.add(obstacle, h.name,
+			"on "+at.product+" the prolog must ask qstat, which only a submit or admin host may, so no job could start",
 			allowSubmission)
 	}
 }
@@ -178,7 +183,8 @@ func reviewJobs(at site, jobs []client.Listed, wanted client.ComplexEntry) (f fi
 			continue
 		}
 		if rebooked && job.Slots > 1 && at.resource().Consumption() != client.NotConsumed {
-			f.add(obstacle, "job "+job.ID, "--per would change how many GPUs this parallel job is booked", "wait for it to end, or leave --per out")
+			f.add(obstacle, "job "+job.ID, "--per would change how many GPUs this parallel job is booked",
+				"wait for it to end, or leave --per out")
 		}
 		h, runs := at.hostOf(job)
 		if runs && h.isNew() && h.config.GPUs.LegacyLocks == "" {

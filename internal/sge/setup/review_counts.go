@@ -17,7 +17,8 @@ func (f *findings) checkComplexes(at site) {
 		for _, have := range at.complexes {
 			switch {
 			case have.Name() == name && !compatibleTypes(have.Type(), wanted.Type()):
-				f.add(obstacle, "complexes", fmt.Sprintf("%s exists with type %s, and gpulease needs %s", name, have.Type(), wanted.Type()),
+				f.add(obstacle, "complexes",
+					fmt.Sprintf("%s exists with type %s, and gpulease needs %s", name, have.Type(), wanted.Type()),
 					"rename it, or set another resource in gpulease.toml")
 			case have.Name() != name && have.Shortcut() == name && name == at.names.GPU && isCount(have.Type()):
 				f.add(obstacle, "complexes", fmt.Sprintf("%s is the shortcut of %s", name, have.Name()), useResource(have.Name()))
@@ -46,8 +47,8 @@ func isGPUName(name string) bool {
 	has := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(name, part) })
 	}
-	return has("gpu", "cuda", "nvidia", "tesla", "titan", "gtx", "rtx", "accel", "coproc", "k20", "k40", "k80", "p100", "v100", "a100", "h100") &&
-		!has("mem", "ram", "lic")
+	return has("gpu", "cuda", "nvidia", "tesla", "titan", "gtx", "rtx", "accel", "coproc",
+		"k20", "k40", "k80", "p100", "v100", "a100", "h100") && !has("mem", "ram", "lic")
 }
 
 // checkOtherCounters finds other complexes by which jobs ask for the host's GPUs. Our hooks would hide every GPU from those jobs.
@@ -63,16 +64,19 @@ func (f *findings) checkOtherCounters(at site, h execHost) {
 		case counts && named && (h.offers(name) || isPositive(at.globalCapacities.Get(name)) || isPositive(h.load.Get(name))):
 			fix := useResource(name)
 			if h.offers(n.GPU) {
-				fix = fmt.Sprintf("count GPUs under one name; or have jobs ask for %s as well, by a JSV for instance, and add --force", n.GPU)
+				fix = fmt.Sprintf("count GPUs under one name; or have jobs ask for %s as well, by a JSV for instance, and add --force",
+					n.GPU)
 			}
 			// Beside our own count it may be a quota, and then a site that forced set-up is healthy.
 			f.add(unlessSetUp(h), h.name, fmt.Sprintf("GPUs are counted as %s, and a job that asks only for that gets no GPU", name), fix)
 		case !at.isUncounted(h):
 		case named && c.Requestable() != "NO" && (c.Type() == "BOOL" || isCount(c.Type())) && h.offers(name):
-			f.add(obstacle, h.name, fmt.Sprintf("jobs find GPUs by %s, which counts nothing, and a job that asks only for that gets no GPU", name),
+			f.add(obstacle, h.name,
+				fmt.Sprintf("jobs find GPUs by %s, which counts nothing, and a job that asks only for that gets no GPU", name),
 				fmt.Sprintf("have jobs ask for -l %s=1 as well and add --force, or list their queue in sge.slot_queues", n.GPU))
 		case counts && h.report.total > 0 && amount(h.capacities.Get(name)) == float64(h.report.total):
-			f.add(warning, h.name, fmt.Sprintf("the capacity of %s is the number of GPUs, but a job that asks only for that gets no GPU", name),
+			f.add(warning, h.name,
+				fmt.Sprintf("the capacity of %s is the number of GPUs, but a job that asks only for that gets no GPU", name),
 				"if it counts GPUs, undo this set-up and "+useResource(name))
 		}
 	}
@@ -99,8 +103,10 @@ func (f *findings) checkLabels(at site, h execHost) {
 			isTrue := name == at.names.Model && len(h.report.GPUs) > 0 &&
 				!slices.ContainsFunc(h.report.GPUs, func(g status.Brief) bool { return !strings.EqualFold(g.Model, value) })
 			if value != "" && !isTrue {
-				f.add(obstacle, place, fmt.Sprintf("%s=%s is set by hand, but gpulease reports %[1]s itself and matches requests for it against the cards", name, value),
-					fmt.Sprintf("move the label to a complex of another name, or have jobs ask for what the sensor reports; then: qconf -dattr %s complex_values %s=%s %s",
+				f.add(obstacle, place, fmt.Sprintf("%s=%s is set by hand, "+
+					"but gpulease reports %[1]s itself and matches requests for it against the cards", name, value),
+					fmt.Sprintf("move the label to a complex of another name, or have jobs ask for what the sensor reports; then: "+
+						"qconf -dattr %s complex_values %s=%s %s",
 						kind, name, value, everyPlace))
 			}
 		}
@@ -118,14 +124,17 @@ func (f *findings) checkCapacity(at site, h execHost) {
 	capacity := h.capacities.Get(name)
 	switch {
 	case (at.isForced() || at.resource().ByDefault().Amount > 0) && capacity == "0" && h.report.reporting && total == 0:
-		f.add(warning, h.name, fmt.Sprintf("there is no GPU, but a capacity for %s, which is FORCED or has a default, so ordinary jobs stay away", name),
+		f.add(warning, h.name,
+			fmt.Sprintf("there is no GPU, but a capacity for %s, which is FORCED or has a default, so ordinary jobs stay away", name),
 			fmt.Sprintf("qconf -dattr exechost complex_values %s=0 %s; then run set-up again", name, everyPlace))
 	case h.isNew() && h.report.reporting && amount(capacity) > float64(total) && !at.isMapped():
-		f.add(obstacle, h.name, fmt.Sprintf("%s=%s counts more than the %s found, but each unit will be a whole GPU, so requests would mean more than they do now", name, capacity, text.Count(total, "GPU")),
+		f.add(obstacle, h.name, fmt.Sprintf("%s=%s counts more than the %s found, but each unit will be a whole GPU, "+
+			"so requests would mean more than they do now", name, capacity, text.Count(total, "GPU")),
 			fmt.Sprintf("have jobs ask for whole GPUs, then: qconf -mattr exechost complex_values %s=%d %s", name, total, everyPlace))
 	}
 	if at.resource().Type() == "DOUBLE" && h.isNew() {
-		f.add(warning, "complexes", name+" is a DOUBLE, but a part of a GPU is rounded up, so jobs that share a GPU now will take turns", "have jobs ask for whole GPUs")
+		f.add(warning, "complexes", name+" is a DOUBLE, but a part of a GPU is rounded up, so jobs that share a GPU now will take turns",
+			"have jobs ask for whole GPUs")
 	}
 }
 
@@ -145,9 +154,11 @@ func (f *findings) checkQueueCapacities(at site, h execHost) {
 			if at.isForced() {
 				fix = fmt.Sprintf("make %s YES instead of FORCED with qconf -mc, then: %s", name, fix)
 			}
-			f.add(obstacle, q.at(h.name), fmt.Sprintf("only %s has a capacity for %s, but once the host reports its GPUs, GPU jobs can come to this queue too", counting[0].name, name), fix)
+			f.add(obstacle, q.at(h.name), fmt.Sprintf("only %s has a capacity for %s, but once the host reports its GPUs, "+
+				"GPU jobs can come to this queue too", counting[0].name, name), fix)
 		case h.report.reporting && amount(value) > float64(h.report.total) && (h.isNew() || at.preempts(h)):
-			f.add(obstacle, q.at(h.name), fmt.Sprintf("%s=%s counts more than the %s found", name, value, text.Count(h.report.total, "GPU")),
+			f.add(obstacle, q.at(h.name),
+				fmt.Sprintf("%s=%s counts more than the %s found", name, value, text.Count(h.report.total, "GPU")),
 				fmt.Sprintf("qconf -mattr queue complex_values %s=%d %s", name, h.report.total, everyPlace))
 		}
 	}
@@ -174,21 +185,24 @@ func (f *findings) checkMap(at site, h execHost) {
 		fix = "write the map with the UUIDs that gpulease status --json gives there"
 	}
 	if !h.offers(at.names.GPU) && len(labels) > 0 {
-		f.add(fault, h.name, fmt.Sprintf("there is no map for %s, so no job can have the %s here", at.names.GPU, text.Count(len(labels), "GPU")), fix)
+		f.add(fault, h.name,
+			fmt.Sprintf("there is no map for %s, so no job can have the %s here", at.names.GPU, text.Count(len(labels), "GPU")), fix)
 	}
 	var seen []string
 	for _, id := range client.MapIDs(capacity) {
-		devices, err := client.DeviceNames([]string{id})
-		if err != nil {
+		devices := client.DeviceNames([]string{id})
+		if len(devices) == 0 {
 			f.add(obstacle, h.name, fmt.Sprintf("the id %s in the map of %s is no UUID and ends in no index", id, at.names.GPU), fix)
 			return
 		}
 		device := devices[0]
 		isUUID := strings.Contains(device, "-") // the report has none to compare
 		if !isUUID && !slices.Contains(labels, device) {
-			f.add(obstacle, h.name, fmt.Sprintf("the id %s in the map of %s names GPU %s, which is not there or is excluded, so jobs that get it are sent back", id, at.names.GPU, device), fix)
+			f.add(obstacle, h.name, fmt.Sprintf("the id %s in the map of %s names GPU %s, which is not there or is excluded, "+
+				"so the map counts a GPU that no job can have", id, at.names.GPU, device), fix)
 		} else if slices.Contains(seen, device) {
-			f.add(obstacle, h.name, fmt.Sprintf("the map of %s names GPU %s more than once, but a GPU serves one job at a time", at.names.GPU, device), fix)
+			f.add(obstacle, h.name,
+				fmt.Sprintf("the map of %s names GPU %s more than once, but a GPU serves one job at a time", at.names.GPU, device), fix)
 		}
 		seen = append(seen, device)
 	}

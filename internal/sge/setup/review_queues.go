@@ -23,10 +23,12 @@ func (f *findings) checkQueues(at site, h execHost) {
 			spans := q.chosen && pe.Get("allocation_rule") != "$pe_slots" && len(q.hosts) > 1
 			switch how := at.resource().Consumption(); {
 			case spans && how == client.PerSlot && !hasTasks(pe):
-				f.add(warning, "parallel environments", name+" spans hosts without control_slaves, so on a job's other hosts its processes see every GPU",
+				f.add(warning, "parallel environments",
+					name+" spans hosts without control_slaves, so on a job's other hosts its processes see every GPU",
 					"if GPU jobs use it: qconf -mattr pe control_slaves TRUE "+name)
 			case spans && how == client.PerJob && hasTasks(pe) && h.isNew() && h.offers(at.names.GPU):
-				f.add(warning, "parallel environments", name+" spans hosts, but "+at.names.GPU+" is booked per job, so a job's tasks will see GPUs on its first host only",
+				f.add(warning, "parallel environments",
+					name+" spans hosts, but "+at.names.GPU+" is booked per job, so a job's tasks will see GPUs on its first host only",
 					"if they need them on each host, add --per slot")
 			}
 		}
@@ -50,7 +52,8 @@ func (f *findings) checkSlots(at site, h execHost) {
 		switch {
 		case !q.chosen && !q.isManaged():
 		case h.isSlotQueue(q) && slots > total:
-			f.add(obstacle, q.at(h.name), fmt.Sprintf("each slot is a GPU, but there are %g slots and %s, so the other jobs are sent back again and again", slots, gpus), setSlots)
+			f.add(obstacle, q.at(h.name), fmt.Sprintf("each slot is a GPU, but there are %g slots and %s, "+
+				"so the other jobs are sent back again and again", slots, gpus), setSlots)
 		case h.isSlotQueue(q):
 			if !slices.ContainsFunc(at.subordinations(h), func(s subordination) bool { return s.low.name == q.name }) {
 				sum, sharing = sum+slots, append(sharing, q.name)
@@ -60,16 +63,20 @@ func (f *findings) checkSlots(at site, h execHost) {
 			if isGPUName(q.name) && slots == total {
 				level = obstacle
 			}
-			f.add(level, q.at(h.name), fmt.Sprintf("jobs seem to get GPUs by choosing this queue, but one that does not ask for -l %s=1 will see none", at.names.GPU),
+			f.add(level, q.at(h.name), fmt.Sprintf("jobs seem to get GPUs by choosing this queue, "+
+				"but one that does not ask for -l %s=1 will see none", at.names.GPU),
 				fmt.Sprintf("if each slot is a GPU, set slot_queues = [%q] under [sge] in gpulease.toml; otherwise have jobs ask", q.name))
 		}
 	}
 	switch {
 	case sum > total && !h.limitsSlots():
-		f.add(warning, h.name, fmt.Sprintf("%s together have %g slots for %s, so jobs are sent back when they all fill", strings.Join(sharing, " and "), sum, gpus),
-			fmt.Sprintf("limit them together, with a resource quota or: qconf -mattr exechost complex_values slots=%g %s", total, everyPlace))
+		f.add(warning, h.name, fmt.Sprintf("%s together have %g slots for %s, so jobs are sent back when they all fill",
+			strings.Join(sharing, " and "), sum, gpus),
+			fmt.Sprintf("limit them together, with a resource quota or: qconf -mattr exechost complex_values slots=%g %s", total,
+				everyPlace))
 	case len(sharing) > 0 && sum < total:
-		f.add(warning, h.name, fmt.Sprintf("each slot of %s is a GPU, but there are only %g slots for %s", strings.Join(sharing, " and "), sum, gpus),
+		f.add(warning, h.name,
+			fmt.Sprintf("each slot of %s is a GPU, but there are only %g slots for %s", strings.Join(sharing, " and "), sum, gpus),
 			"unless other jobs use the rest, raise the slots with qconf -mq")
 	}
 }
@@ -144,9 +151,11 @@ func (f *findings) checkSuspension(at site, h execHost) {
 			f.add(fault, h.name, pair+", but a suspended job keeps its GPUs, so the urgent job is sent back and both go round in circles",
 				"have "+s.low.name+" requeue its jobs, by a checkpoint environment with \"when x\""+example)
 		case sendsAnyway && s.slotwise:
-			f.add(fault, h.name, pair+" slot by slot, so a requeued job is sent to its free slot again, and goes round in circles", wholeQueue)
+			f.add(fault, h.name, pair+" slot by slot, so a requeued job is sent to its free slot again, and goes round in circles",
+				wholeQueue)
 		case sendsAnyway && !s.prompt:
-			f.add(fault, h.name, pair+" only when more slots are filled, so an urgent job that finds the GPUs held is sent back again and again", wholeQueue)
+			f.add(fault, h.name, pair+" only when more slots are filled, "+
+				"so an urgent job that finds the GPUs held is sent back again and again", wholeQueue)
 		case sendsAnyway && len(wantedLine(h.setting(s.high, "prolog"), "", false).Old) == 0:
 			f.add(warning, h.name, pair+", but does not wait for the requeued jobs to end, so an urgent job is sent back if they are slow",
 				"give "+s.high.name+" a prolog that waits"+example)

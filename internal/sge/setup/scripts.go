@@ -100,7 +100,8 @@ func readSources(command string) (sources []source) {
 		}
 		if bytes.IndexByte(data, 0) >= 0 {
 			if i == 0 { // of a compiled program, keep the strings
-				sources = append(sources, source{paths[i], string(bytes.Join(regexp.MustCompile(`[ -~]{8,}`).FindAll(data, -1), []byte("\n")))})
+				sources = append(sources,
+					source{paths[i], string(bytes.Join(regexp.MustCompile(`[ -~]{8,}`).FindAll(data, -1), []byte("\n")))})
 			}
 			continue
 		}
@@ -149,7 +150,8 @@ func choosesGPUs(code string) bool {
 	}
 	const variable = `((?:CUDA|NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|SGE_GPU)`
 	// The last form is for csh, setenv(3) and dictionaries.
-	assignment := regexp.MustCompile(`(?:(?:^|[^\w${^/]|ENV\{)` + variable + `["'\]}]*\s*=|(?:setenv|putenv)[\s("']+` + variable + `["',\s])([^;>\n]*)`)
+	assignment := regexp.MustCompile(`(?:(?:^|[^\w${^/]|ENV\{)` + variable + `["'\]}]*\s*=|` +
+		`(?:setenv|putenv)[\s("']+` + variable + `["',\s])([^;>\n]*)`)
 	for _, match := range assignment.FindAllStringSubmatch(code, -1) {
 		name, value := match[1]+match[2], strings.Trim(match[3], "\"' \t\r)")
 		hides := slices.Contains([]string{"", "-1", "none", "void", "NoDevFiles"}, value)

@@ -20,7 +20,8 @@ func (s Setup) sensorSteps(at site) (steps []plan.Step) {
 	for _, h := range at.hosts {
 		if running := h.sensors(at.global); !slices.Contains(running, path) {
 			list := strings.Join(append(slices.DeleteFunc(running, isOurSensor), path), ",")
-			steps = append(steps, s.configStep(fmt.Sprintf("on %s, set load_sensor %s", h.name, list), h, h.local.With("load_sensor", list)))
+			steps = append(steps,
+				s.configStep(fmt.Sprintf("on %s, set load_sensor %s", h.name, list), h, h.local.With("load_sensor", list)))
 		}
 	}
 	return append(steps, s.removeSensorSteps(at.global, at.leftOut)...)
@@ -85,7 +86,8 @@ func notReady(hosts []execHost) error {
 	if problems == "" {
 		return nil
 	}
-	return errors.New("some hosts could not start a job under the hooks; install gpulease there at the same path as here, and run gpulease doctor there" + problems)
+	return errors.New("some hosts could not start a job under the hooks; install gpulease there at the same path as here, " +
+		"and run gpulease doctor there" + problems)
 }
 
 // stillReporting names a host whose sensor has not stopped.

@@ -37,7 +37,8 @@ type Setup struct {
 
 func (s Setup) survey(ctx context.Context) (site, error) {
 	if strings.ContainsAny(s.Tree.Prefix, " \t\n,[]=$@\"'\\;&|<>()*?`") {
-		return site{}, fmt.Errorf("a queue's settings cannot hold the path %q; install gpulease where the path has no space or punctuation", s.Tree.Prefix)
+		return site{}, fmt.Errorf("a queue's settings cannot hold the path %q; "+
+			"install gpulease where the path has no space or punctuation", s.Tree.Prefix)
 	}
 	at, err := survey(ctx, s.Client, s.Tree, s.Config.Resource, func(q queue) bool { return slices.Contains(s.Queues, q.name) })
 	if err != nil {
@@ -138,7 +139,8 @@ func (s Setup) finish(at site, resource client.ComplexEntry, countsKnown bool) {
 			total += h.report.total
 		}
 		if !h.report.up {
-			s.Runner.Note(h.name + " is down, so it gets no new hooks; see that gpulease is installed there, and run this again when it is back")
+			s.Runner.Note(h.name + " is down, so it gets no new hooks; see that gpulease is installed there, " +
+				"and run this again when it is back")
 		}
 	}
 	if len(at.leftOut) > 0 {

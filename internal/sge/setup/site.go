@@ -151,7 +151,9 @@ func (h execHost) counts(name string) bool {
 
 // offers reports whether the host, or a queue on it, gives a complex a value other than 0.
 func (h execHost) offers(name string) bool {
-	return isPositive(h.capacities.Get(name)) || slices.ContainsFunc(h.queues, func(q queue) bool { return isPositive(h.queueValue(q, name)) })
+	return isPositive(h.capacities.Get(name)) || slices.ContainsFunc(h.queues, func(q queue) bool {
+		return isPositive(h.queueValue(q, name))
+	})
 }
 
 // isNew reports whether no queue runs our prolog on the host yet.

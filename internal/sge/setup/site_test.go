@@ -16,7 +16,8 @@ func testSite(lines ...string) site {
 	at := site{
 		names: client.ComplexNames("gpu"), product: "SGE 8.1.9",
 		environments: map[string]client.Settings{}, checkpoints: map[string]client.Settings{}, scripts: map[string]script{},
-		queues: []queue{{name: "all.q", hosts: []string{"node1", "node2"}, chosen: true, settings: client.Settings{{Name: "slots", Value: "16"}}}},
+		queues: []queue{{name: "all.q", hosts: []string{"node1", "node2"}, chosen: true,
+			settings: client.Settings{{Name: "slots", Value: "16"}}}},
 	}
 	for i, name := range at.queues[0].hosts {
 		report := hostReport{up: true, reporting: true, total: 2 - 2*i}

@@ -187,7 +187,8 @@ func (r *reader) hosts(names []string) []execHost {
 			defer func() { <-turns }()
 			own := *r
 			entry := own.settings("-se", name)
-			hosts[i] = execHost{name: name, capacities: client.ParsePairs(entry.Get("complex_values")), load: client.ParsePairs(entry.Get("load_values"))}
+			hosts[i] = execHost{name: name, capacities: client.ParsePairs(entry.Get("complex_values")),
+				load: client.ParsePairs(entry.Get("load_values"))}
 			if hasOwn[install.ShortHost(name)] {
 				hosts[i].local = append(client.Settings{}, own.settings("-sconf", name)...)
 			}

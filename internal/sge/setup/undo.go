@@ -102,7 +102,8 @@ func (s Setup) planUndo(ctx context.Context, at site, last bool) (undoPlan, erro
 		uses = append(uses, client.Setting{Name: "the resource quota set " + name, Value: r.settings("-srqs", name).Values("limit")})
 	}
 	for _, q := range at.queues {
-		uses = append(uses, client.Setting{Name: q.name, Value: q.settings.Values("complex_values", "load_thresholds", "suspend_thresholds")})
+		uses = append(uses,
+			client.Setting{Name: q.name, Value: q.settings.Values("complex_values", "load_thresholds", "suspend_thresholds")})
 	}
 	for _, h := range r.hosts(append(r.list("-sel"), "global")) {
 		if was, restored := u.capacities[h.name]; restored {
@@ -227,19 +228,22 @@ func (s Setup) undoSteps(at site, u undoPlan, unhook []plan.Step) []plan.Step {
 		sensorSteps = append(sensorSteps, s.rereadStep())
 	}
 	steps := slices.Concat(s.capacitySteps("restore the capacity of", at.names, first), unhook, sensorSteps)
-	if slices.ContainsFunc(at.hosts, func(h execHost) bool { return h.load.Get(at.names.State) != "" }) && at.complexes.Find(at.names.State) != nil {
+	if slices.ContainsFunc(at.hosts, func(h execHost) bool { return h.load.Get(at.names.State) != "" }) &&
+		at.complexes.Find(at.names.State) != nil {
 		// A complex cannot be removed while a host has a load value for it.
 		steps = append(steps, s.waitStep("stop", at, stillReporting))
 	}
 	if len(added) > 0 {
-		steps = append(steps, qconfStep(s.Client, "remove the capacity", append([]string{"-dattr", "exechost", "complex_values", at.names.GPU + "=0"}, added...)...))
+		steps = append(steps, qconfStep(s.Client, "remove the capacity",
+			append([]string{"-dattr", "exechost", "complex_values", at.names.GPU + "=0"}, added...)...))
 	}
 	if len(u.complexes) > 0 {
 		wanted := at.complexes
 		for name, was := range u.complexes {
 			wanted = wanted.With(name, client.ParseComplexes([]byte(was)).Find(name))
 		}
-		steps = append(steps, s.complexStep("remove or restore the complexes "+strings.Join(slices.Sorted(maps.Keys(u.complexes)), ", "), nil, wanted))
+		steps = append(steps,
+			s.complexStep("remove or restore the complexes "+strings.Join(slices.Sorted(maps.Keys(u.complexes)), ", "), nil, wanted))
 	}
 	if u.last {
 		path := s.undoFile()
