@@ -19,7 +19,7 @@ func startOCS(t *testing.T, hosts int, settings string) *cluster.Cell {
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{Hosts: hosts, GPUs: 4, Bare: true, Settings: settings})
 	defineComplex(c, "lic lic INT <= YES YES 0 0")
-	c.Root().MustSh(`qconf -mattr queue complex_values lic=99 all.q; qconf -mattr exechost complex_values slots=99 $(qconf -sel)
+	c.Root().MustSh(`qconf -mattr queue complex_values lic=99 all.q
 		qconf -sp mpi | sed 's/^pe_name.*/pe_name first/; s/^job_is_first_task.*/job_is_first_task TRUE/' >pe
 		qconf -Ap pe; qconf -aattr queue pe_list first all.q`)
 	return c
@@ -62,10 +62,13 @@ const (
 	showGrant = `echo "$(hostname) sees [$CUDA_VISIBLE_DEVICES] as [$SGE_HGR_gpu]"`
 	// onBothHosts are the options of a parallel job that begins on node1.
 	onBothHosts = "-masterq all.q@node1 -pe "
+	// scoped is the same for a job with -scope, which does not go with -masterq.
+	scoped = "-scope master -q all.q@node1 -scope global -pe "
 )
 
+// onEachHost runs a command in the job's own script, and in a task on node2.
 func onEachHost(command string) string {
-	return "for host in node1 node2; do qrsh -inherit -nostdin $host '" + command + "'; done"
+	return command + "\nqrsh -inherit -nostdin node2 '" + command + "'"
 }
 
 func TestOCSQwrapTakesNoOtherJobsGPU(t *testing.T) {
@@ -125,8 +128,8 @@ func TestOCSAMapsGrantIsNotTheCount(t *testing.T) {
 		contains(t, runJob(c, "-l h=node1,gpu=1,"+other, showGrant), "sees [0] as [gpu0]")
 	}
 	contains(t, runJob(c, "-pe first 2 -l h=node1 -scope master -l gpu=1 -scope slave -l gpu=1", showGrant), "sees [0,1] as [gpu0 gpu1]")
-	contains(t, runJob(c, onBothHosts+"first 2 -scope slave -l gpu=2", showGrant+"\n"+onEachHost(showGrant)),
-		"node1 sees [] as []\nnode1 sees [] as []", "node2 sees [0,1] as [0 1]")
+	contains(t, runJob(c, scoped+"first 2 -scope slave -l gpu=2", onEachHost(showGrant)),
+		"node1 sees [] as []", "node2 sees [0,1] as [0 1]")
 	equal(t, "GPUs for an amount of 0", hold(c, "-l gpu=0,h=node1").GPUs, "")
 	contains(t, runJob(c, "-l gpu=4,h=node1", showGrant), "sees [0,1,2,3]")
 
@@ -142,7 +145,7 @@ func TestOCSADefaultIsBookedWithoutIDs(t *testing.T) {
 	mapGPUs(c, fourIDs, "4(0-3)")
 	defineComplex(c, "gpu gpu RSMAP <= YES YES 1 0")
 	c.Setup()
-	contains(t, runJob(c, onBothHosts+"first 4 -scope master -l gpu=2", onEachHost(showGrant)), "node1 sees [0,1]", "node2 sees [0,1]")
+	contains(t, runJob(c, scoped+"first 4 -scope master -l gpu=2", onEachHost(showGrant)), "node1 sees [0,1]", "node2 sees [0,1]")
 	equal(t, "GPUs by default", hold(c, "-l h=node1").GPUs+hold(c, "-l h=node1").GPUs, "01")
 	contains(t, runJob(c, "-l gpu=1,h=node1", showGrant), "sees [2] as [gpu2]")
 	c.Signal("end")
@@ -159,7 +162,7 @@ func TestOCSEachHostGivesWhatItsScopesBooked(t *testing.T) {
 		`echo "$(hostname) has $# of $((4 - left))"`
 	check := func(options string, first, second int) {
 		t.Helper()
-		contains(t, options+"\n"+runJob(c, onBothHosts+options, onEachHost(compare)),
+		contains(t, options+"\n"+runJob(c, scoped+options, onEachHost(compare)),
 			fmt.Sprintf("node1 has %d of %[1]d", first), fmt.Sprintf("node2 has %d of %[1]d", second))
 	}
 	check("first 4 -l lic=1 -scope master -l gpu=1", 1, 0)
@@ -203,7 +206,7 @@ func TestOCSAHostThatMayNotSubmitRunsJobs(t *testing.T) {
 func TestOCSRootsHooksAndTheJobsVariables(t *testing.T) {
 	c := startOCS(t, 1, "")
 	c.Root().Must("qconf", "-mattr", "queue", "prolog", c.Write("own", "#!/bin/sh\nprintenv X\n"), "all.q")
-	const options = `-l gpu=1 -v X=a\\b\c`
+	const options = `-v X=a\\b\c`
 	before := runJob(c, options, "printenv X")
 	contains(t, before, `a\\b\c`+"\n"+`a\\b\c`)
 	c.Setup()

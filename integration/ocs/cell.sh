@@ -179,6 +179,7 @@ init() {
 	# shellcheck disable=SC2317 # await calls it
 	up() { [[ $(qselect | wc -l) == "$HOSTS" && -z $(qselect -qs u 2>/dev/null) ]]; }
 	await "exec hosts" up
+	qconf -mattr exechost complex_values slots=999 "${nodes[@]}" # 9.1 gives a new host one for each core
 	touch ready
 	# Both waits also reap the orphans.
 	if [[ $LEASH ]]; then

@@ -111,7 +111,8 @@ func findSuspended(leases []ledger.Lease) map[string]bool {
 	}
 	all := slices.SortedFunc(slices.Values(proc.All()), func(a, b proc.Process) int { return cmp.Compare(a.Start, b.Start) })
 	for _, l := range leases {
-		oldest := slices.IndexFunc(all, l.Owns)
+		// Open Cluster Scheduler stops the command of a qrsh, but not the program that started it.
+		oldest := slices.IndexFunc(all, func(p proc.Process) bool { return p.Name != "qrsh_starter" && l.Owns(p) })
 		suspended[l.Key()] = oldest >= 0 && (all[oldest].Stopped || confine.IsFrozen(all[oldest].PID))
 	}
 	return suspended

@@ -71,6 +71,9 @@ func (w Scheduler) Details(ctx context.Context) (wrap.Details, error) {
 	// The execd's file tells the grant also on a host that may not ask the qmaster.
 	if b, cfg := w.ownBooking(out), loadConfig(); b.AsksForMap(string(cfg.Resource)) {
 		d.Granted, d.NoneGranted = grantOf(b, cfg)
+		// Only the job's own script narrows a grant. A value that the job began with may be meant for another host.
+		began, found := proc.Lookup(w.spooled("environment"), ledger.VisibleVariable)
+		d.Carried = d.Carried || len(d.Granted) > 0 && found && began == w.getenv(ledger.VisibleVariable)
 	}
 	return d, err
 }

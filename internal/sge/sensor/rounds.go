@@ -84,7 +84,7 @@ func (s *sensor) rounds(ctx context.Context) {
 		next := time.After(max(interval, roundGap))
 		if r := s.latest.Load(); r != nil && len(r.view) > 0 && time.Since(lastDefault) > defaultGap {
 			lastDefault = time.Now()
-			go syslog.Survive("reading the complex", func() { s.readResource(ctx, r) })
+			go syslog.Survive("reading the complex", func() { s.readResource(ctx, r.resource) })
 		}
 		time.Sleep(roundGap)
 		select {
@@ -133,10 +133,9 @@ func missingParts(tree install.Tree) error {
 	return nil
 }
 
-// readResource reads the complex's default and the host's map for the next round to note.
-// On a host that may not ask the qmaster, and while that is down, the last map stays.
-func (s *sensor) readResource(ctx context.Context, r *reading) {
-	notes := hook.Notes{Map: hook.ReadNotes(r.hook.NotesFile).Map}
+// readResource reads the complex's default and the host's map for the next round to note, where this host may ask the qmaster.
+func (s *sensor) readResource(ctx context.Context, resource config.Name) {
+	var notes hook.Notes
 	defer s.resource.Store(&notes)
 	c, err := client.Find(os.Environ())
 	if err != nil {
@@ -146,11 +145,9 @@ func (s *sensor) readResource(ctx context.Context, r *reading) {
 	if err != nil {
 		return
 	}
-	entry := all.Find(string(r.resource))
+	entry := all.Find(string(resource))
 	notes.Default, _ = json.Marshal(entry.ByDefault())
-	if entry.Type() != client.MapType {
-		notes.Map = nil
-	} else if ids, err := c.HostMap(ctx, hostName(), entry.Name()); err == nil {
-		notes.Map = ids
+	if entry.Type() == client.MapType {
+		notes.Map, _ = c.HostMap(ctx, hostName(), entry.Name())
 	}
 }
