@@ -1,6 +1,8 @@
 # make test-ocs SGE_ROOT=/opt/ocs    run the tests on private cells, made from that Open Cluster Scheduler 9; takes root
 
-OCS_TESTS ?= ^TestOCS
+# Its own tests, and those of every Grid Engine that depend most on the product.
+OCS_JOBS  = ANameNever|ASuspendedJob|ADirectoryThat|AJobThatSystemd|AConfinedJob|EveryEnding|OrdinaryJobs
+OCS_TESTS ?= ^Test(OCS|$(OCS_JOBS)|EachHostLeases|ThePreemption|QwrapNames)
 
 .PHONY: test-ocs
 

@@ -89,7 +89,7 @@ func TestOCSQwrapTakesNoOtherJobsGPU(t *testing.T) {
 	contains(t, out, "granted to job "+holder.Job)
 
 	c.Root().MustSh("qconf -ds node1; qconf -dh node1")
-	contains(t, runJob(c, "-l h=node1,gpu=1 -v CUDA_VISIBLE_DEVICES=0,1,2", wrapped), "node1 has 2.")
+	contains(t, runJob(c, "-l h=node1,gpu=1 -v CUDA_VISIBLE_DEVICES=0", wrapped), "node1 has 2.")
 	contains(t, runJob(c, "-l h=node1", wrapped), "node1 has 2.")
 	c.Signal("end")
 	c.AwaitEnd()
@@ -133,7 +133,7 @@ func TestOCSAMapsGrantIsNotTheCount(t *testing.T) {
 	equal(t, "GPUs for an amount of 0", hold(c, "-l gpu=0,h=node1").GPUs, "")
 	contains(t, runJob(c, "-l gpu=4,h=node1", showGrant), "sees [0,1,2,3]")
 
-	burst := c.Alice().Qsub("-t", "1-60", "-l", "gpu=1", c.Work())
+	burst := c.Alice().Qsub("-t", "1-300", "-l", "gpu=1", c.Work())
 	c.AwaitEnd(burst)
 	equal(t, "short tasks that were sent back", strings.Count(c.Alice().Log(burst), "is not started"), 0)
 	c.Signal("end")
