@@ -40,6 +40,7 @@ func TestTheJobFileAgreesWithQstat(t *testing.T) {
 				Amount     float64 `xml:"CE_doubleval"`
 				Type       int     `xml:"CE_valtype"`
 				Consumable int     `xml:"CE_consumable"`
+				Scope      int     `xml:"-"`
 			} `xml:"djob_info>element>JB_hard_resource_list>qstat_l_requests"`
 		}
 		c.Check(xml.Unmarshal([]byte(c.Root().MustSh("qstat -xml -j "+id+` | tr -d '\001-\010\020'`)), &want))

@@ -71,11 +71,11 @@ func TestASuspendedJobKeepsItsGPUs(t *testing.T) {
 	runJob(c, "", "") // the scheduler has passed the waiting job
 	c.Root().MustSh(`qconf -mattr exechost complex_values gpu=2 node1`)
 
-	c.Root().Must("qmod", "-usj", "1")
-	awaitSuspended(0, false)
-	equal(t, "the holder after the suspension", c.Status("node1").GPUs[0].Job, batch.Job)
-	c.Root().Must("qdel", remote.Job)
-	equal(t, "the GPU of a job that was deleted while suspended", c.Started(waiting).GPUs, "1")
+	c.Root().Must("qmod", "-usj", "2")
+	awaitSuspended(1, false)
+	equal(t, "the holder after the suspension", c.Status("node1").GPUs[1].Job, remote.Job)
+	c.Root().Must("qdel", batch.Job)
+	equal(t, "the GPU of a job that was deleted while suspended", c.Started(waiting).GPUs, "0")
 	equal(t, "the waiting job was sent back", strings.Contains(c.Alice().Log(waiting), "not started"), false)
 	c.Signal("end")
 	c.AssertClean()

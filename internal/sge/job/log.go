@@ -19,6 +19,7 @@ type jobLog struct {
 	spool Spool
 }
 
+// Write implements io.Writer.
 func (l jobLog) Write(p []byte) (int, error) {
 	if l.unopened() {
 		return len(p), nil
