@@ -12,7 +12,7 @@ import (
 
 type setupCmd struct {
 	SGE setupSGECmd `cmd:"" name:"sge" help:"Set up Grid Engine, from a manager host."`
-	PBS setupPBSCmd `cmd:"" name:"pbs" help:"Set up PBS Professional or OpenPBS, on its server."`
+	PBS setupPBSCmd `cmd:"" name:"pbs" help:"Set up PBS Professional or OpenPBS on its server, or TORQUE on each host."`
 }
 
 type setupSGECmd struct {

@@ -55,6 +55,16 @@ func TestRealHook(t *testing.T) {
 		c.root("master", "qmgr -c 'set server scheduling=true'")
 		eventually(t, "the job to be put off", func() bool { return strings.ContainsAny(c.attribute(id, "job_state"), "WH") })
 		equal(t, "its state", c.attribute(id, "job_state"), "W")
+		contains(t, c.attribute(id, "alt_id"), "not started on node2", "need 2 GPUs")
+		for range 22 { // the server would hold it at the 21st
+			last := c.refusals("node2", id)
+			c.root("master", "qalter -a $(date +%Y%m%d%H%M.%S) "+id+"; qmgr -c 'set server scheduling=true'")
+			eventually(t, "another refusal", func() bool {
+				equal(t, "its holds", c.attribute(id, "Hold_Types"), "n")
+				return c.refusals("node2", id) > last && c.attribute(id, "job_state") == "W"
+			})
+		}
+		equal(t, "it has usage records", strings.Contains(c.usage(), `"`+id+`"`), false)
 		c.alice("qdel " + id)
 	})
 	c.test("a killed sister", func(t *testing.T, c cluster) {
@@ -94,6 +104,8 @@ func TestRealHook(t *testing.T) {
 		c.configure("")
 		c.started(id, 1)
 	})
+	hookSchedulingTests(c)
+	submitTests(c)
 	qwrapTests(c)
 }
 
@@ -125,7 +137,6 @@ func TestRealClassic(t *testing.T) {
 		if _, err := c.try("node1", "root", "test -x /bin/tcsh"); err != nil {
 			t.Skip("tcsh is not installed")
 		}
-		c.root("node1", "echo 'source /etc/profile.d/gpulease.csh' >>/etc/csh.login")
 		contains(t, c.script("-S /bin/tcsh -l gpu=2,host=node1", "echo gpus=$CUDA_VISIBLE_DEVICES"), "gpus=0,1")
 	})
 	c.test("two hosts are refused", func(t *testing.T, c cluster) {
@@ -263,6 +274,7 @@ func commonTests(c cluster) {
 		contains(t, c.started(c.submit("-l gpu=1,host=node1"), 1), "cuda=[3]")
 		c.stop(id)
 	})
+	schedulingTests(c)
 	c.test("doctor", func(t *testing.T, c cluster) {
 		c.offers("node1", "gpu", "4")
 		contains(t, c.root("master", "gpulease doctor"), "2 hosts with GPUs report")

@@ -9,6 +9,7 @@ import sys
 from typing import Dict, List, Optional
 
 EXECJOB_BEGIN, EXECJOB_EPILOGUE, EXECHOST_PERIODIC, EXECJOB_LAUNCH, EXECJOB_ATTACH = 64, 256, 4096, 2048, 16384
+EXECJOB_ABORT = 262144
 LOG_WARNING = 4
 
 recorded = json.load(sys.stdin)
@@ -40,6 +41,7 @@ class Job:
     run_count: int
     Resource_List: "Resources"
     Execution_Time: Optional[int] = None
+    alt_id: Optional[str] = None
 
     def __init__(self) -> None:
         self.__dict__.update(recorded.get("job") or {})
@@ -104,6 +106,7 @@ def main() -> None:
             name: {k: str(value) for k, value in v.resources_available.items()}
             for name, v in current.vnode_list.items()
         },
+        "Reason": current.job.alt_id,
         "RunCount": int(getattr(current.job, "run_count", 0)),
         "Delayed": current.job.Execution_Time is not None,
     }

@@ -15,36 +15,29 @@ import (
 
 // jobFacts is what a prologue must find out for itself.
 type jobFacts struct {
-	name        string
+	name, queue string
 	request     place.Request
 	attempts    mom.Attempts
 	interactive bool
 }
 
 // readJob asks the MoM's own job file, and the server only where that fails.
-func readJob(ctx context.Context, m *mom.Host, args []string) (jobFacts, error) {
-	if len(args) >= 7 { // TORQUE adds the name, the limits, the queue and the account
-		request, err := torqueRequest(args[4], client.ReadText(m.Path("aux", args[0]+"gpu")), m.Names, m.Store.Host)
-		return jobFacts{name: args[3], request: request}, err
+func (s script) readJob(ctx context.Context) (jobFacts, error) {
+	if s.Conf.Dialect == client.TORQUE {
+		return s.readTorqueJob(ctx)
 	}
-	values, err := printJob(ctx, m, args[0])
+	values, err := printJob(ctx, s.Host, s.args[0])
+	if err == nil && values["exec_vnode"] == "" {
+		values, err = s.qstat(ctx)
+	}
 	if err != nil {
 		return jobFacts{}, err
-	}
-	if values["exec_vnode"] == "" {
-		out, err := m.Conf.Call(ctx, "qstat", "-f", args[0])
-		if err != nil {
-			return jobFacts{}, fmt.Errorf("its request cannot be read: %w", err)
-		}
-		if values, err = parseAttributes(strings.ReplaceAll(out, "\n\t", ""), "    "); err != nil {
-			return jobFacts{}, err
-		}
 	}
 	b := client.Booking{
 		Vnodes: values["exec_vnode"], Hosts: cmp.Or(values["exec_host2"], values["exec_host"]),
 		Chunks: cmp.Or(values["schedselect"], values["Resource_List.select"]),
 	}
-	request, elsewhere, err := b.OnHost(m.Names, nil)
+	request, elsewhere, err := b.OnHost(s.Names, nil)
 	if err != nil {
 		return jobFacts{}, fmt.Errorf("%w: %w", mom.ErrRequest, err)
 	}
@@ -52,10 +45,22 @@ func readJob(ctx context.Context, m *mom.Host, args []string) (jobFacts, error) 
 		return jobFacts{}, fmt.Errorf("%w: it has %s on other hosts, where no prologue runs; add -l place=pack",
 			mom.ErrRequest, text.Count(elsewhere, "GPU"))
 	}
+	if request.Count == 0 {
+		err = s.CheckUnbooked(ctx, s.args[0], values["Resource_List.place"])
+	}
 	return jobFacts{
-		name: values["Job_Name"], request: request, attempts: mom.Attempts{RunCount: client.Number(values["run_count"]), RunVersion: client.Number(values["run_version"])},
+		name: values["Job_Name"], queue: values["queue"], request: request,
+		attempts:    mom.Attempts{RunCount: client.Number(values["run_count"]), RunVersion: client.Number(values["run_version"])},
 		interactive: !slices.Contains([]string{"", "0", "False"}, values["interactive"]),
-	}, nil
+	}, err
+}
+
+func (s script) qstat(ctx context.Context) (map[string]string, error) {
+	out, err := s.Conf.Call(ctx, "qstat", "-f", s.args[0])
+	if err != nil {
+		return nil, fmt.Errorf("its request cannot be read: %w", err)
+	}
+	return parseAttributes(strings.ReplaceAll(out, "\n\t", ""), "    ")
 }
 
 // printJob returns no values where PBS cannot print the job's file.
@@ -73,34 +78,19 @@ func printJob(ctx context.Context, m *mom.Host, id string) (map[string]string, e
 // So a name that comes twice is refused.
 func parseAttributes(out, indent string) (map[string]string, error) {
 	wanted := []string{
-		"exec_vnode", "exec_host", "exec_host2", "schedselect", "Resource_List.select",
-		"Job_Name", "run_count", "run_version", "interactive",
+		"exec_vnode", "exec_host", "exec_host2", "exec_gpus", "schedselect", "Resource_List.select",
+		"Resource_List.place", "queue", "Job_Name", "run_count", "run_version", "interactive",
 	}
 	values := map[string]string{}
 	for line := range strings.Lines(out) {
 		name, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " = ")
 		if name, ok := strings.CutPrefix(name, indent); ok && slices.Contains(wanted, name) {
 			if old, twice := values[name]; twice && old != value {
-				return nil, fmt.Errorf("%w: one of its variables has a line that starts with %q, like PBS's own record; submit it without that variable",
+				return nil, fmt.Errorf("%w: a variable has a line that starts with %q, like PBS's own record; submit it without that variable",
 					mom.ErrRequest, name+" = ")
 			}
 			values[name] = value
 		}
 	}
 	return values, nil
-}
-
-// torqueRequest follows the grant in $PBS_GPUFILE where TORQUE has made one.
-// Else it reads the limits: "gpu=2" or "nodes=1:ppn=2:gpus=2".
-func torqueRequest(limits, gpuFile string, r client.Resources, host string) (place.Request, error) {
-	if granted := client.ParseGPUFile(gpuFile, host); len(granted) > 0 || strings.TrimSpace(gpuFile) != "" {
-		return place.Request{Count: len(granted), Only: granted}, nil
-	}
-	fields := client.Split(limits, ',')
-	firstNode := client.Split(client.Split(cmp.Or(client.ValueOf(fields, "neednodes"), client.ValueOf(fields, "nodes")), '+')[0], ':')
-	count, err := client.ParseCount(cmp.Or(client.ValueOf(firstNode, "gpus"), client.ValueOf(fields, r.Count())))
-	if err != nil {
-		err = fmt.Errorf("%w: %w", mom.ErrRequest, err)
-	}
-	return place.Request{Count: count}, err
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/pbs/pbstest"
 )
@@ -19,8 +20,10 @@ func TestAttributesCannotBeImitated(t *testing.T) {
 }
 
 func TestTorqueRequest(t *testing.T) {
-	for limits, want := range map[string]int{"neednodes=1:ppn=2:gpus=2:shared,nodes=1": 2, "gpu=3,walltime=01:00:00": 3, "nodes=n1+n2:gpus=1": 0, "": 0} {
-		got, err := torqueRequest(limits, "", "gpu", "n1")
+	for limits, want := range map[string]int{
+		"neednodes=1:ppn=2:gpus=2:shared,nodes=1": 2, "gpu=3,walltime=01:00:00": 3, "nodes=n1+n2:gpus=1": 0, "gres=matlab:1": 0, "": 0,
+	} {
+		got, err := torqueRequest(client.Split(limits, ','), nil, "n1", "gpu")
 		pbstest.Same(t, err, nil)
 		pbstest.Same(t, got.Count, want)
 	}
@@ -34,7 +37,7 @@ func FuzzScriptInput(f *testing.F) {
 		if values, _ := parseAttributes(out, ""); !strings.Contains(out, values["exec_vnode"]) {
 			t.Error("an attribute comes from nowhere")
 		}
-		if request, _ := torqueRequest(out, out, "gpu", "n"); request.Count < 0 {
+		if request, _ := torqueRequest(client.Split(out, ','), client.ParseGrants(out), "n", "gpu"); request.Count < 0 {
 			t.Error("the count is negative")
 		}
 	})

@@ -20,7 +20,7 @@ const (
 
 // Prolog serves as the MoM's prologue, and returns the status to end with. args begins with the script's path.
 func Prolog(ctx context.Context, args []string) int {
-	err := runScript(ctx, args, prologue)
+	err := runScript(ctx, args, script.prologue)
 	if err != nil {
 		err = fmt.Errorf("job %s is not started: %w", args[1], err)
 	}
@@ -30,7 +30,7 @@ func Prolog(ctx context.Context, args []string) int {
 
 // Epilog releases a job's GPUs. Its status is that of the site's own epilogue.
 func Epilog(ctx context.Context, args []string) int {
-	err := runScript(ctx, args, epilogue)
+	err := runScript(ctx, args, script.epilogue)
 	if site, ok := errors.AsType[siteError](err); ok {
 		return exitStatus(site)
 	}

@@ -30,7 +30,7 @@ func (b Booking) OnHost(r Resources, names []string) (request place.Request, els
 	if b.Vnodes == "" || len(chunks) != len(hosts) {
 		return request, 0, fmt.Errorf("its exec_vnode %q does not match its hosts %q", text.Cut(b.Vnodes, 80), text.Cut(b.Hosts, 80))
 	}
-	wishes, found := chunkFields(b.Chunks, len(chunks)), false
+	filters, found := chunkFields(b.Chunks, len(chunks)), false
 	for i, chunk := range chunks {
 		local := hostOf(hosts[i]) == hostOf(hosts[0]) && names == nil || slices.Contains(names, install.ShortHost(hostOf(hosts[i])))
 		count := 0
@@ -49,13 +49,14 @@ func (b Booking) OnHost(r Resources, names []string) (request place.Request, els
 		}
 		found, request.Count = true, min(request.Count+count, CountLimit)
 		if count > 0 {
-			if err := narrow(&request, r, wishes[i]); err != nil {
+			if err := narrow(&request, r, filters[i]); err != nil {
 				return request, 0, err
 			}
 		}
 	}
 	if !found {
-		return request, 0, fmt.Errorf("this host is not among its hosts %q; set PBS_MOM_NODE_NAME in pbs.conf to the name that the server uses", text.Cut(b.Hosts, 80))
+		return request, 0, fmt.Errorf("this host is not among its hosts %q; set PBS_MOM_NODE_NAME in pbs.conf to the server's name for it",
+			text.Cut(b.Hosts, 80))
 	}
 	return request, elsewhere, nil
 }
@@ -68,21 +69,21 @@ func hostOf(entry string) string {
 
 // chunkFields lists the fields of each of n chunks: "2:gpu=1" stands for two.
 func chunkFields(selection string, n int) [][]string {
-	wishes := make([][]string, 0, n)
+	filters := make([][]string, 0, n)
 	for _, chunk := range Split(selection, '+') {
 		fields := Split(chunk, ':')
 		times, err := strconv.Atoi(fields[0])
 		if err != nil {
 			times = 1
 		}
-		for range min(times, n-len(wishes)) {
-			wishes = append(wishes, fields)
+		for range min(times, n-len(filters)) {
+			filters = append(filters, fields)
 		}
 	}
-	return wishes[:n]
+	return filters[:n]
 }
 
-// narrow adds a chunk's wishes. A host's GPUs are chosen together, so each meets them all.
+// narrow adds a chunk's filters. A host's GPUs are chosen together, so each meets them all.
 func narrow(request *place.Request, r Resources, fields []string) error {
 	if value := ValueOf(fields, r.Memory()); value != "" {
 		mib, err := ParseSize(value)

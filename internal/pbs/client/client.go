@@ -1,11 +1,13 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/sys/run"
@@ -17,15 +19,21 @@ const (
 	jobsPerCall = 1000
 )
 
+// TimeLayout is how qsub -a and qalter -a take a time.
+const TimeLayout = "200601021504.05"
+
+// Command is one of the scheduler's commands, with a deadline.
 func (c Conf) Command(name string, args ...string) run.Command {
-	return run.Command{Path: filepath.Join(c.Exec, "bin", name), Args: args, Dir: "/", Timeout: clientTimeout}
+	return run.Command{Path: filepath.Join(c.Bin, name), Args: args, Dir: "/", Timeout: clientTimeout}
 }
 
+// Call runs a command and returns its output.
 func (c Conf) Call(ctx context.Context, name string, args ...string) (string, error) {
 	out, err := c.Command(name, args...).Output(ctx)
 	return string(out), err
 }
 
+// Qmgr runs one directive.
 func (c Conf) Qmgr(ctx context.Context, directive string) error {
 	_, err := c.Call(ctx, "qmgr", "-c", directive)
 	return err
@@ -46,9 +54,14 @@ func (c Conf) List(ctx context.Context, what string) (Records, error) {
 	return ParseRecords(out), err
 }
 
+// Vnodes lists PBS's vnodes, or TORQUE's nodes.
 func (c Conf) Vnodes(ctx context.Context) (Records, error) {
-	out, err := c.Call(ctx, "pbsnodes", "-av")
-	if Says(err, "no node list") {
+	option := "-av"
+	if c.Dialect == TORQUE {
+		option = "-a"
+	}
+	out, err := c.Call(ctx, "pbsnodes", option)
+	if Says(err, "no node list", "No nodes found") {
 		err = nil
 	}
 	return ParseRecords(out), err
@@ -74,6 +87,7 @@ type Record struct {
 	Values map[string]string
 }
 
+// Records is the output of one command.
 type Records []Record
 
 // ParseRecords reads headings, each followed by indented "name = value" lines.
@@ -83,7 +97,8 @@ func ParseRecords(out string) Records {
 	for line := range strings.Lines(strings.ReplaceAll(out, "\n\t", "")) {
 		line = strings.TrimRight(line, "\r\n")
 		if name, value, ok := strings.Cut(line, " = "); ok && line[0] == ' ' && len(all) > 0 {
-			all[len(all)-1].Values[strings.TrimSpace(name)] = value
+			values, name := all[len(all)-1].Values, strings.TrimSpace(name)
+			values[name] = cmp.Or(values[name], value) // a later one is from a job's variable
 		} else if words := strings.Fields(line); isHeading(words) && line[0] != ' ' {
 			all = append(all, Record{Name: words[len(words)-1], Values: map[string]string{}})
 		}
@@ -96,7 +111,7 @@ func isHeading(words []string) bool {
 	case 1:
 		return words[0] != "#"
 	case 2:
-		return slices.Contains([]string{"Hook", "Node", "Queue", "Resource", "Server"}, words[0])
+		return slices.Contains([]string{"Hook", "Node", "Queue", "Resource", "Sched", "Server"}, words[0])
 	}
 	return len(words) == 3 && words[0] == "Job" && words[1] == "Id:"
 }
@@ -111,16 +126,39 @@ func (rs Records) Find(name string) Record {
 	return Record{}
 }
 
+// Available is how much of a resource an object has.
 func (r Record) Available(resource string) string { return r.Values["resources_available."+resource] }
 
+// Is reports whether an attribute is true.
 func (r Record) Is(attribute string) bool { return strings.EqualFold(r.Values[attribute], "true") }
 
+// Owner is the user who has submitted a job.
 func (r Record) Owner() string {
 	user, _, _ := strings.Cut(r.Values["Job_Owner"], "@")
 	return user
 }
 
+// Time reads one of a job's times. It is zero if the job has none.
+func (r Record) Time(attribute string) time.Time {
+	t, _ := time.ParseInLocation(time.ANSIC, r.Values[attribute], time.Local)
+	return t
+}
+
 // Items splits a list at its commas.
 func Items(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' || r == '\t' })
+}
+
+// Rename changes a job's name, as another user if one is given. It cuts the name to what the server takes.
+func (c Conf) Rename(ctx context.Context, id, name string, as *syscall.Credential) (err error) {
+	const longest, longestBefore13 = 230, 15
+	for _, limit := range []int{longest, longestBefore13} {
+		qalter := c.Command("qalter", "-N", name[:min(len(name), limit)], id)
+		qalter.As = as
+		_, err = qalter.Output(ctx)
+		if !Says(err, "illegal -N") {
+			break
+		}
+	}
+	return err
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // FileLimit bounds each of PBS's configuration files.
@@ -22,34 +23,84 @@ const FileLimit = 4 << 20
 // ErrAbsent is returned on a host where no PBS is configured.
 var ErrAbsent = errors.New("PBS is not configured on this host")
 
-// Conf is what pbs.conf says of this host.
+// Dialect is a kind of PBS.
+type Dialect string
+
+// The dialects.
+const (
+	PBS    Dialect = "PBS" // PBS Professional and OpenPBS
+	TORQUE Dialect = "TORQUE"
+)
+
+// Conf is how PBS or TORQUE is installed on this host.
 type Conf struct {
-	Exec, Home, MoMHome string
-	NodeName            string // of the natural vnode, where that is not the host's name
-	// NoServer and NoMoM are set where the file says that this host does not start one.
+	Dialect   Dialect
+	Bin, Home string
+	MoMHome   Home
+	NodeName  string // of the natural vnode, where that is not the host's name
+	// NoServer and NoMoM are set where pbs.conf says that this host does not start one.
 	NoServer, NoMoM bool
 }
 
-// ReadConf reads /etc/pbs.conf, or the file that PBS_CONF_FILE names.
-func ReadConf() (Conf, error) {
-	path := cmp.Or(os.Getenv("PBS_CONF_FILE"), "/etc/pbs.conf")
-	data, err := files.Read(path, FileLimit)
+// ReadConf finds this host's dialect and its directories.
+func ReadConf() (Conf, error) { return ReadConfOf("") }
+
+// ReadConfOf is ReadConf for a script, which may know its MoM's home. Nothing else decides on the dialect.
+func ReadConfOf(home Home) (Conf, error) {
+	if home != "" && home.namesTorqueServer() {
+		return torqueConf(home), nil
+	}
+	c, err := readPBSConf()
+	switch {
+	case err == nil:
+		c.MoMHome = cmp.Or(home, c.MoMHome)
+		return c, nil
+	case home == "":
+		home = findTorqueHome()
+	case !errors.Is(err, ErrAbsent):
+		return c, err
+	}
+	if home == "" {
+		return c, err
+	}
+	return torqueConf(home), nil
+}
+
+// ConfFile is the path of pbs.conf.
+func ConfFile() string { return cmp.Or(os.Getenv("PBS_CONF_FILE"), "/etc/pbs.conf") }
+
+func readPBSConf() (Conf, error) {
+	data, err := files.Read(ConfFile(), FileLimit)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Conf{}, fmt.Errorf("%w: there is no %s; set PBS_CONF_FILE if it is elsewhere", ErrAbsent, path)
+		return Conf{}, fmt.Errorf("%w: there is no %s; set PBS_CONF_FILE if it is elsewhere, or %s to TORQUE's home",
+			ErrAbsent, ConfFile(), HomeVariable)
 	}
 	if err != nil {
 		return Conf{}, err
 	}
 	values := ParseSettings(string(data))
-	c := Conf{Exec: values["PBS_EXEC"], Home: values["PBS_HOME"], NodeName: values["PBS_MOM_NODE_NAME"]}
-	c.MoMHome = cmp.Or(values["PBS_MOM_HOME"], c.Home)
-	c.NoServer, c.NoMoM = values["PBS_START_SERVER"] == "0", values["PBS_START_MOM"] == "0"
-	if !filepath.IsAbs(c.Exec) {
-		return Conf{}, fmt.Errorf("%s names no PBS_EXEC; add that line", path)
+	if !filepath.IsAbs(values["PBS_EXEC"]) {
+		return Conf{}, fmt.Errorf("%s names no PBS_EXEC; add that line", ConfFile())
 	}
-	return c, nil
+	return Conf{
+		Dialect: PBS, Bin: filepath.Join(values["PBS_EXEC"], "bin"), Home: values["PBS_HOME"],
+		MoMHome: Home(cmp.Or(values["PBS_MOM_HOME"], values["PBS_HOME"])), NodeName: values["PBS_MOM_NODE_NAME"],
+		NoServer: values["PBS_START_SERVER"] == "0", NoMoM: values["PBS_START_MOM"] == "0",
+	}, nil
 }
 
+// Node is the name of this host's natural vnode.
+func (c Conf) Node() string { return cmp.Or(c.NodeName, install.Host()) }
+
+// GPURequest is qsub's option for a number of GPUs on one host.
+func (c Conf) GPURequest(r Resources, count int) string {
+	if c.Dialect == TORQUE {
+		return fmt.Sprintf("-l nodes=1:gpus=%d", count)
+	}
+	return fmt.Sprintf("-l %s=%d", r, count)
+}
+
+// SchedConfig is the path of the default scheduler's configuration.
 func (c Conf) SchedConfig() string { return filepath.Join(c.Home, "sched_priv/sched_config") }
 
 // Privileged reports whether this user may read PBS's private directories.
@@ -58,12 +109,12 @@ func (c Conf) Privileged() bool {
 	return os.Geteuid() == 0 || err == nil && files.Owner(info) == os.Geteuid()
 }
 
-func (c Conf) IsServer() bool { return !c.NoServer && Exists(c.SchedConfig()) }
+// IsServer reports whether PBS's server and scheduler run here.
+func (c Conf) IsServer() bool { return c.Dialect == PBS && !c.NoServer && Exists(c.SchedConfig()) }
 
 // IsMoM also knows a MoM that was started by hand.
 func (c Conf) IsMoM() bool {
-	h := Home(c.MoMHome)
-	return Exists(h.Priv()) && (!c.NoMoM || Exists(h.Priv("mom.lock")))
+	return Exists(c.MoMHome.Priv()) && (!c.NoMoM || Exists(c.MoMHome.Priv("mom.lock")))
 }
 
 // ParseSettings reads NAME=VALUE lines, as in pbs.conf and in a MoM's record of a hook.
@@ -83,6 +134,7 @@ func ReadText(path string) string {
 	return string(data)
 }
 
+// Exists is true for a dangling link too.
 func Exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
@@ -91,14 +143,19 @@ func Exists(path string) bool {
 // Resources names what gpulease defines on the server. Its value is the consumable's name.
 type Resources string
 
+// Count is the number of GPUs.
 func (r Resources) Count() string { return string(r) }
 
+// Memory is the size of a GPU.
 func (r Resources) Memory() string { return string(r) + "_mem" }
 
+// Model is the kind of a GPU.
 func (r Resources) Model() string { return string(r) + "_type" }
 
+// Capability is the compute capability.
 func (r Resources) Capability() string { return string(r) + "_cc" }
 
+// State holds a host's report.
 func (r Resources) State() string { return string(r) + "_state" }
 
 // IsJobID accepts 12.server and 12[3].server.
@@ -106,13 +163,30 @@ func IsJobID(id string) bool {
 	return id != "" && id[0] >= '0' && id[0] <= '9' && len(id) < 240 && !strings.ContainsAny(id, "/ \t\r\n\x00")
 }
 
+// IsSubjob reports whether an id is of an array.
 func IsSubjob(id string) bool { return strings.Contains(id, "[") }
 
+// ArrayOf returns 12[].server for 12[3].server, and any other id as it is.
+func ArrayOf(id string) string {
+	number, rest, isSubjob := strings.Cut(id, "[")
+	if _, server, _ := strings.Cut(rest, "]"); isSubjob {
+		return number + "[]" + server
+	}
+	return id
+}
+
+// IsReservation reports whether a queue is one that PBS has made for a reservation, such as R12.
+func IsReservation(queue string) bool {
+	return len(queue) > 1 && strings.Contains("RSM", queue[:1]) && strings.Trim(queue[1:], "0123456789") == ""
+}
+
+// Number is 0 for what is no number.
 func Number(s string) int {
 	n, _ := strconv.Atoi(s)
 	return n
 }
 
+// SortedSet joins names, and keeps one of each.
 func SortedSet(list []string, more ...string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(append(list, more...))))
 }

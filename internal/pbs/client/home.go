@@ -7,17 +7,17 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // Home is a MoM's PBS_HOME.
 type Home string
 
+// Path is a file in the home.
 func (h Home) Path(parts ...string) string {
 	return filepath.Join(append([]string{string(h)}, parts...)...)
 }
 
+// Priv is a file in mom_priv.
 func (h Home) Priv(parts ...string) string {
 	return filepath.Join(h.Path("mom_priv"), filepath.Join(parts...))
 }
@@ -58,23 +58,14 @@ func (rs Records) HookOn(event string) string {
 	return ""
 }
 
+// AlarmKeyword, in a MoM's configuration, limits the time of a prologue or an epilogue.
+const AlarmKeyword = "$prologalarm"
+
+// The alarms where none is set.
 const (
-	AlarmKeyword = "$prologalarm"
 	DefaultAlarm = 30 * time.Second
 	TorqueAlarm  = 300 * time.Second
 )
-
-// ParseGPUFile returns the indices in this host's lines, which read "node1-gpu0".
-func ParseGPUFile(content, host string) []string {
-	var indices []string
-	for _, line := range strings.Fields(content) {
-		if i := strings.LastIndex(line, "-gpu"); i > 0 && install.ShortHost(line[:i]) == host {
-			indices = append(indices, line[i+len("-gpu"):])
-		}
-	}
-	slices.Sort(indices)
-	return slices.Compact(indices)
-}
 
 // The hook tells qwrap where to ask for a requeue, and which run of the job this is.
 const (

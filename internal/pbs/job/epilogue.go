@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"strconv"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/run"
-	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
 
 // epilogue releases the job. execjob_end would add a second to every job, in which the MoM
@@ -26,11 +24,12 @@ func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
 		runSiteEpilogue(ctx, m, e)
 	}
 	if err := m.Release(ctx, e["id"], e.run()); err != nil {
-		syslog.Warn(fmt.Sprintf("job %s of %s: not released yet: %v", e["id"], e["euser"], err))
+		e.logf("not released yet: %v", err)
 	}
 	if !e.primary() {
 		return
 	}
+	afterSistersRefusal(ctx, e, a)
 	account, err := proc.FindAccount(e["euser"])
 	if err != nil {
 		return
@@ -40,7 +39,8 @@ func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
 		path = e["stdout"]
 	}
 	appendAs(account, path, log.Bytes())
-	if until, asked := takeRequeue(m.Home, e["id"], account.UID); asked && e["Exit_status"] == "99" {
+	until, asked := takeRequeue(m.Home, e["id"], account.UID)
+	if asked && e["Exit_status"] == "99" {
 		if wait := time.Until(until); wait >= time.Second && !client.IsSubjob(e["id"]) {
 			a.add("delay", strconv.Itoa(int(wait.Seconds())))
 		}
@@ -80,7 +80,7 @@ func runSiteEpilogue(ctx context.Context, m *mom.Host, e event) {
 	if !client.Exists(path) || m.Hooks().HookOn("execjob_epilogue") != "" {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, m.ScriptAlarm())
+	ctx, cancel := context.WithTimeout(ctx, mom.ScriptAlarm(m.Conf))
 	defer cancel()
 	args := []string{
 		e["id"], e["euser"], e["egroup"], e["Job_Name"], cmp.Or(e["session_id"], "0"), e["Resource_List"],
@@ -88,7 +88,7 @@ func runSiteEpilogue(ctx context.Context, m *mom.Host, e event) {
 	}
 	output := run.Head{Limit: client.FileLimit}
 	if err := mom.RunSite(ctx, path, args, &output, &output); err != nil {
-		syslog.Warn(fmt.Sprintf("job %s of %s: %v", e["id"], e["euser"], err))
+		e.logf("%v", err)
 	}
 	_, _ = m.Log.Write(output.Bytes())
 }

@@ -7,10 +7,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/pbs/sensor"
 	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/syslog"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
@@ -38,13 +40,37 @@ func readEvent(r io.Reader) (event, error) {
 	switch {
 	case e["format"] != eventFormat:
 		return nil, errors.New("the hook is of another release; run gpulease setup pbs --apply")
-	case e["event"] != "periodic" && !client.IsJobID(e["id"]):
+	case e["event"] != "periodic" && e["event"] != "trial" && !client.IsJobID(e["id"]):
 		return nil, fmt.Errorf("%q is no job id", text.Cut(e["id"], 40))
 	}
 	return e, nil
 }
 
 func (e event) primary() bool { return e["primary"] == "True" }
+
+func (e event) booking() client.Booking {
+	return client.Booking{Vnodes: e["exec_vnode"], Hosts: e["exec_host2"], Chunks: e["schedselect"]}
+}
+
+// hasGPUs reports whether the job has GPUs on any host.
+func (e event) hasGPUs() bool {
+	request, elsewhere, err := e.booking().OnHost(client.Resources(e["resource"]), nil)
+	return err != nil || request.Count+elsewhere > 0
+}
+
+func (e event) resource(name string) string {
+	return client.ValueOf(client.Split(e["Resource_List"], ','), name)
+}
+
+// cannotBeSentAway reports a job that would come back at once after a refusal. A reservation ignores a lowered count,
+// and a delay would make OpenPBS 23 end the array with no subjob run.
+func (e event) cannotBeSentAway() bool {
+	return client.IsSubjob(e["id"]) && client.IsReservation(e["queue"]) && e.attempts().Repeated()
+}
+
+func (e event) logf(format string, args ...any) {
+	ledger.Owner{Job: e["id"], User: e["euser"]}.Logf(syslog.Warn, format, args...)
+}
 
 func (e event) attempts() mom.Attempts {
 	return mom.Attempts{RunCount: client.Number(e["run_count"]), RunVersion: client.Number(e["run_version"])}
@@ -58,7 +84,7 @@ func (e event) run() string {
 	return strconv.Itoa(e.attempts().RunCount)
 }
 
-// answer is what the hook is to do, in order.
+// answer is what the hook is to do, in order. An earlier release's hook file passes over the verbs that it does not know.
 type answer struct{ strings.Builder }
 
 func (a *answer) add(words ...string) {

@@ -22,7 +22,7 @@ func FuzzEvent(f *testing.F) {
 	f.Add("format=1\x00event=begin\x00id=1[2].server\x00run_count=1\x00Job_Name=a\nreject\tx\x00")
 	f.Fuzz(func(t *testing.T, question string) {
 		e, err := readEvent(strings.NewReader(question))
-		if err == nil && e["event"] != "periodic" && strings.Contains(e["id"]+e.run(), "/") {
+		if err == nil && e["event"] != "periodic" && e["event"] != "trial" && strings.Contains(e["id"]+e.run(), "/") {
 			t.Errorf("%q leaves its directory", e["id"])
 		}
 		var a answer

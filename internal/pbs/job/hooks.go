@@ -4,9 +4,9 @@ package job
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,7 +17,6 @@ import (
 	"github.com/gpulease/gpulease/internal/pbs/sensor"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
-	"github.com/gpulease/gpulease/internal/sys/syslog"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
@@ -25,8 +24,6 @@ const (
 	// Option is the argument with which hook.py calls the prolog.
 	Option = "--pbs-hook"
 
-	// retryDelay keeps a job that is refused again and again from spinning.
-	retryDelay = 30 * time.Second
 	// joinGrace covers a sister's other begin hooks: its MoM makes the job's files after them.
 	joinGrace = time.Minute
 
@@ -44,13 +41,14 @@ func Answer(ctx context.Context, in io.Reader, out, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	m, err := mom.Open(conf, client.Home(conf.MoMHome))
+	m, err := mom.Open(conf)
 	if err != nil {
 		return err
 	}
 	m.Vnode = e["node"]
 	if m.Names.Count() != e["resource"] {
-		m.Broken = cmp.Or(m.Broken, fmt.Errorf("the hook serves the resource %s, but the configuration names %s; run gpulease setup pbs --apply", e["resource"], m.Names))
+		m.Broken = cmp.Or(m.Broken, fmt.Errorf("the hook serves the resource %s, but the configuration names %s; run gpulease setup pbs --apply",
+			e["resource"], m.Names))
 		m.Names = client.Resources(e["resource"])
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(m.Hooks().Find(client.HookName).Alarm()-mom.AlarmMargin, time.Second))
@@ -67,10 +65,14 @@ func Answer(ctx context.Context, in io.Reader, out, log io.Writer) error {
 		if _, _, err := admit(ctx, m, e); err != nil {
 			a.add("reject", err.Error())
 		}
+	case "abort":
+		abort(ctx, m, e)
 	case "epilogue":
 		epilogue(ctx, m, e, &a)
 	case "periodic":
 		a.publish(sensor.Settings(m, sensor.Round(ctx, m)))
+	case "trial":
+		a.publish([]sensor.Setting{sensor.Trial(ctx, m)})
 	}
 	_, err = io.WriteString(out, a.String())
 	return err
@@ -85,11 +87,11 @@ func readJob(m *mom.Host, e event) (job hook.Job, err error) {
 			names = append(names, v.Name)
 		}
 	}
-	booking := client.Booking{Vnodes: e["exec_vnode"], Hosts: e["exec_host2"], Chunks: e["schedselect"]}
-	if job.Request, _, err = booking.OnHost(m.Names, names); err != nil {
-		return job, fmt.Errorf("%w: %w", mom.ErrRequest, err)
+	job.Request, _, err = e.booking().OnHost(m.Names, names)
+	if err == nil {
+		job.Owner, err = m.Owner(e["id"], e.run(), e["Job_Name"], e["euser"])
 	}
-	if job.Owner, err = m.Owner(e["id"], e.run(), e["Job_Name"], e["euser"]); err != nil {
+	if err != nil {
 		return job, fmt.Errorf("%w: %w", mom.ErrRequest, err)
 	}
 	job.Witness.File = m.JobFile(job.Job, ".TK")
@@ -102,62 +104,59 @@ func readJob(m *mom.Host, e event) (job hook.Job, err error) {
 	return job, m.FollowCgroups(&job)
 }
 
-// begin runs while the whole MoM waits. So the first host tests its GPUs only at launch.
+// begin runs while the whole MoM waits. So the first host tests its GPUs, and asks the server, only at launch.
 // A sister has no such later moment.
 func begin(ctx context.Context, m *mom.Host, e event, a *answer) {
 	job, err := readJob(m, e)
 	switch {
 	case err != nil:
-		syslog.Warn(fmt.Sprintf("job %s of %s: refused: %v", e["id"], e["euser"], err))
+		e.logf("refused: %v", err)
 	case e.primary():
 		_, err = m.Reserve(ctx, job)
 	default:
+		m.AddSubmitted(ctx, &job)
 		_, err = m.Acquire(ctx, job)
 	}
-	if err != nil {
+	waitsAtLaunch := e.primary() && e.cannotBeSentAway() && job.Request.Count > 0
+	switch {
+	case err != nil && !waitsAtLaunch:
 		refuse(ctx, m, e, job, err, a)
 		return
+	case err != nil:
+		a.explain(m, err)
 	}
 	// The MoM sets a job's limits before it starts the launch hook. Under tight ones Python
 	// dies, or the MoM's child spins for ever on SIGXFSZ as it writes the hook's input.
-	limits := client.Split(e["Resource_List"], ',')
-	if mib, err := client.ParseSize(client.ValueOf(limits, "pvmem")); err == nil && mib > 0 && mib < leastMemoryMiB { // 0 is no limit
+	if mib, err := client.ParseSize(e.resource("pvmem")); err == nil && mib > 0 && mib < leastMemoryMiB { // 0 is no limit
 		a.add("limit", "pvmem", fmt.Sprintf("%dmb", leastMemoryMiB))
 	}
-	if mib, err := client.ParseSize(client.ValueOf(limits, "file")); err == nil && mib < leastFileMiB {
+	if mib, err := client.ParseSize(e.resource("file")); err == nil && mib < leastFileMiB {
 		a.add("limit", "file", fmt.Sprintf("%dmb", leastFileMiB))
 	}
 }
 
-// refuse sends a job back so that it is neither held nor tried here again at once.
-func refuse(ctx context.Context, m *mom.Host, e event, job hook.Job, cause error, a *answer) {
-	tries, subjob, gpus := e.attempts(), client.IsSubjob(e["id"]), job.Request.Count > 0
-	if gpus {
-		a.publish(sensor.Settings(m, sensor.AfterRefusal(ctx, m, job.Request, cause, subjob && tries.Repeated())))
-	}
-	// A subjob is never delayed: OpenPBS 23 would then end its array with no subjob run.
-	if !subjob && tries.Repeated() {
-		a.add("delay", strconv.Itoa(int(retryDelay.Seconds())))
-	}
-	if gpus || !subjob { // else nothing but the hold would stop it
-		a.add("run_count", strconv.Itoa(tries.RunCountWithoutThis()))
-	}
-	if e["event"] == "launch" {
-		a.add("rerun") // a bare rejection would delete the job
-	}
-	a.add("reject", cause.Error())
-}
+// finalError marks a refusal that no further try would change.
+type finalError struct{ error }
 
 func launch(ctx context.Context, m *mom.Host, e event, a *answer) {
 	job, l, err := admit(ctx, m, e)
 	if err != nil {
 		fmt.Fprintln(m.Log, "gpulease: not started:", text.Plain(err.Error()))
-		refuse(ctx, m, e, job, err, a)
+		if _, final := errors.AsType[finalError](err); final {
+			e.logf("ended: %v", err)
+			a.explain(m, err)
+			a.add("reject", err.Error()) // which deletes the job
+		} else {
+			refuse(ctx, m, e, job, err, a)
+		}
 		return
+	}
+	if e.primary() && e.attempts().RunVersion > 1 {
+		a.add("reason", "") // that of an earlier try
 	}
 	variables := l.Variables(m.Tree, client.RequeueVariable+"="+m.RequeueFile(l.Job), client.RunVariable+"="+l.Run)
 	for _, name := range variables.Remove {
-		a.add("unset", name) // an earlier release's hook file passes over this
+		a.add("unset", name)
 	}
 	for _, variable := range variables.Set {
 		name, value, _ := strings.Cut(variable, "=")
@@ -173,16 +172,30 @@ func admit(ctx context.Context, m *mom.Host, e event) (job hook.Job, l ledger.Le
 	}
 	job, unfit := readJob(m, e)
 	stored, _ := m.ReadLedger(ctx)
-	switch found := stored.Find(e["id"], e.run()); {
+	found := stored.Find(e["id"], e.run())
+	isScript := e.primary() && e["event"] == "launch" && (found == nil || len(found.Marks.Sessions) == 0)
+	if isScript && !e.hasGPUs() {
+		if err := m.CheckUnbooked(ctx, e["id"], e.resource("place")); err != nil {
+			return job, l, finalError{err}
+		}
+	}
+	switch {
 	case found != nil && found.HasStarted():
 		l = *found
 	case found == nil && unfit != nil:
 		err = unfit
 	default:
+		m.AddSubmitted(ctx, &job)
 		l, err = m.Acquire(ctx, job)
+		if err != nil && isScript && e.cannotBeSentAway() {
+			l, err = m.AwaitGPUs(ctx, job, err, time.Now().Add(mom.RetryDelay))
+		}
 	}
 	if err != nil {
 		return job, l, err
+	}
+	if isScript {
+		m.Rename(ctx, l)
 	}
 	proc.LowerPriority(p.PID, l.Assignment.Nice)
 	return job, l, m.Admit(ctx, l, p.PID, mom.MarksOf(p))

@@ -21,6 +21,9 @@ import (
 // KeptSuffix marks the site's own prologue or epilogue, whose place ours has taken.
 const KeptSuffix = ".site"
 
+// SisterSuffix marks the scripts that TORQUE runs on a job's other hosts.
+const SisterSuffix = ".parallel"
+
 // CheckScript applies the MoM's own rules for a prologue or an epilogue.
 func CheckScript(path string) error {
 	info, err := os.Stat(path)
@@ -44,13 +47,15 @@ func RunSite(ctx context.Context, path string, args []string, stdout, stderr io.
 }
 
 // ScriptAlarm is how long the MoM lets a prologue or an epilogue run.
-func (m *Host) ScriptAlarm() time.Duration {
-	if m.Conf.Exec == "" {
-		return cmp.Or(ParseAlarm(client.ReadText(m.Priv("config"))), client.TorqueAlarm)
+func ScriptAlarm(c client.Conf) time.Duration {
+	unset := client.DefaultAlarm
+	if c.Dialect == client.TORQUE {
+		unset = client.TorqueAlarm
 	}
-	return cmp.Or(ParseAlarm(client.ReadText(m.Priv("config"))), client.DefaultAlarm)
+	return cmp.Or(ParseAlarm(client.ReadText(c.MoMHome.Priv("config"))), unset)
 }
 
+// ParseAlarm is 0 for a configuration that sets none.
 func ParseAlarm(momConfig string) (alarm time.Duration) {
 	for line := range strings.Lines(momConfig) {
 		if words := strings.Fields(line); len(words) >= 2 && words[0] == client.AlarmKeyword {

@@ -48,8 +48,13 @@ func (s *Scheduler) Job() (wrap.Job, bool) {
 		return wrap.Job{}, false
 	}
 	first := leader()
+	request := ""
+	if conf, err := client.ReadConf(); err == nil && conf.Dialect == client.TORQUE {
+		request = conf.GPURequest("", 1)
+	}
 	return wrap.Job{
-		ID: s.id(), Name: s.env("PBS_JOBNAME"), Run: cmp.Or(s.ownRun(), strconv.Itoa(first.PID)), Scratch: s.env("TMPDIR"),
+		GPURequest: request,
+		ID:         s.id(), Name: s.env("PBS_JOBNAME"), Run: cmp.Or(s.ownRun(), strconv.Itoa(first.PID)), Scratch: s.env("TMPDIR"),
 		Array: client.IsSubjob(s.id()), Interactive: s.env("PBS_ENVIRONMENT") == "PBS_INTERACTIVE",
 		Whole: s.env("PBS_TASKNUM") == "1" && (first.PID == os.Getpid() || s.isScript()),
 	}, true
@@ -67,9 +72,18 @@ func (s *Scheduler) ownRun() string {
 	return s.env(client.RunVariable)
 }
 
+// readPBSConf fails with errors.ErrUnsupported under TORQUE, where qwrap neither changes nor copies a job.
+func readPBSConf() (client.Conf, error) {
+	conf, err := client.ReadConf()
+	if errors.Is(err, client.ErrAbsent) || conf.Dialect == client.TORQUE {
+		err = errors.ErrUnsupported
+	}
+	return conf, err
+}
+
 // own returns the server's record of this job.
 func (s *Scheduler) own(ctx context.Context) (client.Conf, client.Record, error) {
-	conf, err := client.ReadConf()
+	conf, err := readPBSConf()
 	if err != nil {
 		return conf, client.Record{}, err
 	}
@@ -85,9 +99,10 @@ func (s *Scheduler) own(ctx context.Context) (client.Conf, client.Record, error)
 
 // Details implements wrap.Scheduler.
 func (s *Scheduler) Details(ctx context.Context) (wrap.Details, error) {
-	granted := client.ParseGPUFile(client.ReadText(s.env("PBS_GPUFILE")), install.Host())
+	node := cmp.Or(client.NodeAt(client.ReadText(s.env("PBS_NODEFILE")), client.Number(s.env("PBS_NODENUM"))), install.Host())
+	granted := client.GrantedOn(client.ParseGrants(client.ReadText(s.env("PBS_GPUFILE"))), node)
 	conf, job, err := s.own(ctx)
-	if errors.Is(err, client.ErrAbsent) { // TORQUE, whose clients gpulease does not drive
+	if errors.Is(err, errors.ErrUnsupported) {
 		return wrap.Details{Name: s.env("PBS_JOBNAME"), Granted: granted}, nil
 	}
 	if err != nil {
@@ -106,7 +121,7 @@ func (s *Scheduler) Details(ctx context.Context) (wrap.Details, error) {
 }
 
 func (s *Scheduler) script(conf client.Conf) string {
-	return client.Home(conf.MoMHome).JobFile(s.id(), ".SC")
+	return conf.MoMHome.JobFile(s.id(), ".SC")
 }
 
 // given reports a name that tells of GPUs, and that the owner has written nowhere.
@@ -114,7 +129,8 @@ func (s *Scheduler) script(conf client.Conf) string {
 func (s *Scheduler) given(conf client.Conf, job client.Record) bool {
 	name := job.Values["Job_Name"]
 	indices, _ := place.SplitName(name)
-	return len(indices) > 0 && !strings.Contains(job.Values["Submit_arguments"]+job.Values["Output_Path"]+client.ReadText(s.script(conf)), name)
+	written := job.Values["Submit_arguments"] + job.Values["Output_Path"] + client.ReadText(s.script(conf))
+	return len(indices) > 0 && !strings.Contains(written, name)
 }
 
 func harm(job client.Record) string {
@@ -131,7 +147,7 @@ func harm(job client.Record) string {
 
 // Neighbours implements wrap.Scheduler.
 func (s *Scheduler) Neighbours(ctx context.Context, host string) ([]wrap.Neighbour, error) {
-	conf, err := client.ReadConf()
+	conf, err := readPBSConf()
 	if err != nil || !conf.IsMoM() {
 		return nil, errors.ErrUnsupported
 	}
@@ -158,15 +174,11 @@ func (s *Scheduler) Neighbours(ctx context.Context, host string) ([]wrap.Neighbo
 
 // Rename implements wrap.Scheduler.
 func (s *Scheduler) Rename(ctx context.Context, name string, _ bool) error {
-	conf, err := client.ReadConf()
+	conf, err := readPBSConf()
 	if err != nil {
 		return errors.ErrUnsupported
 	}
-	const longest, longestBefore13 = 230, 15
-	if _, err = conf.Call(ctx, "qalter", "-N", name[:min(len(name), longest)], s.id()); client.Says(err, "illegal -N") {
-		_, err = conf.Call(ctx, "qalter", "-N", name[:min(len(name), longestBefore13)], s.id())
-	}
-	return err
+	return conf.Rename(ctx, s.id(), name, nil)
 }
 
 // Postpone implements wrap.Scheduler. Resubmit and Requeue pass it on.

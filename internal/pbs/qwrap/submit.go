@@ -1,168 +1,30 @@
 package qwrap
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/sys/files"
-	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/text"
 	"github.com/gpulease/gpulease/internal/wrap"
 )
 
-// wholeVariable holds the pid of a job script that becomes qwrap.
-const wholeVariable = "GPULEASE_PBS_SCRIPT"
-
-// Resubmit implements wrap.Scheduler.
-func (s *Scheduler) Resubmit(ctx context.Context) (string, error) {
-	conf, job, err := s.own(ctx)
-	if err != nil {
-		return "", err
-	}
-	// The job's first process still has the variables as they were submitted, which qstat garbles.
-	submitted := proc.Environ(leader().PID)
-	if id, _ := proc.Lookup(submitted, "PBS_JOBID"); id != s.id() {
-		submitted = s.Environ
-	}
-	environ, names := submitEnviron(parseVariables(job.Values["Variable_List"]), submitted)
-	environ = append(environ, triesVariable+"="+strconv.Itoa(s.tries), "PBS_CONF_FILE="+cmp.Or(os.Getenv("PBS_CONF_FILE"), "/etc/pbs.conf"))
-	workdir := s.env("PBS_O_WORKDIR")
-	if client.Exists(workdir) {
-		environ = append(environ, "PWD="+workdir)
-	} else {
-		workdir = ""
-	}
-
-	args := append(copyOptions(job, s.env("PBS_O_QUEUE"), workdir), passVariables(environ, names)...)
-	if s.until.After(time.Now()) {
-		args = append(args, "-a", s.until.Format("200601021504.05"))
-	}
-	if program := xmlTexts(job.Values["executable"]); len(program) > 0 {
-		args = slices.Concat(args, []string{"--"}, program, xmlTexts(job.Values["argument_list"]))
-	} else {
-		args = append(args, s.script(conf))
-	}
-	qsub := conf.Command("qsub", args...)
-	qsub.Env, qsub.Dir = environ, workdir
-	out, err := qsub.Output(ctx)
-	return strings.TrimSpace(string(out)), err
-}
-
-// copyOptions writes a job's attributes as options. Its Submit_arguments cannot serve, since
-// they have lost their quoting. -f keeps qsub from leaving a process behind in the job, and
-// -C from reading the script's directives, which the attributes include.
-func copyOptions(job client.Record, queue, workdir string) []string {
-	args := []string{"-f", "-C", "", "-q", cmp.Or(queue, job.Values["queue"])}
-	for _, option := range []struct{ flag, attribute string }{
-		{"-N", "Job_Name"}, {"-A", "Account_Name"}, {"-j", "Join_Path"}, {"-k", "Keep_Files"}, {"-m", "Mail_Points"},
-		{"-M", "Mail_Users"}, {"-p", "Priority"}, {"-P", "project"}, {"-R", "Remove_Files"}, {"-S", "Shell_Path_List"}, {"-u", "User_List"},
-	} {
-		if value := job.Values[option.attribute]; value != "" {
-			args = append(args, option.flag, value)
-		}
-	}
-	if !job.Is("Rerunable") {
-		args = append(args, "-r", "n")
-	}
-	for _, name := range []string{"group_list", "sandbox", "umask"} {
-		if value := job.Values[name]; value != "" {
-			args = append(args, "-W", name+"="+value)
-		}
-	}
-	sequence, _, _ := strings.Cut(job.Name, ".")
-	for _, stream := range []struct{ letter, attribute string }{{"o", "Output_Path"}, {"e", "Error_Path"}} {
-		path := job.Values[stream.attribute]
-		if strings.HasSuffix(path, "."+stream.letter+sequence) { // PBS chose the name, and does so again
-			if path = path[:strings.LastIndex(path, "/")+1]; workdir != "" && strings.HasSuffix(path, ":"+workdir+"/") {
-				continue
-			}
-		}
-		if path != "" {
-			args = append(args, "-"+stream.letter, path)
-		}
-	}
-	// The server adds up these from the chunks, and refuses them beside a select.
-	summed := []string{"nodect", "nodes", "ncpus", "mem", "vmem", "mpiprocs", "ompthreads", "host", "vnode", "arch"}
-	for _, chunk := range client.Split(job.Values["Resource_List.select"]+"+"+job.Values["schedselect"], '+') {
-		for _, field := range client.Split(chunk, ':') {
-			name, _, _ := strings.Cut(field, "=")
-			summed = append(summed, name)
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(job.Values)) {
-		if name, ok := strings.CutPrefix(key, "Resource_List."); ok && !slices.Contains(summed, name) {
-			args = append(args, "-l", name+"="+job.Values[key])
-		}
-	}
-	return args
-}
-
-// parseVariables splits a Variable_List into NAME=value entries.
-func parseVariables(list string) []string {
-	var all []string
-	var entry strings.Builder
-	for i := 0; i < len(list); i++ {
-		switch {
-		case list[i] == '\\' && i+1 < len(list):
-			i++
-			entry.WriteByte(list[i])
-		case list[i] == ',':
-			all = append(all, entry.String())
-			entry.Reset()
-		default:
-			entry.WriteByte(list[i])
-		}
-	}
-	return append(all, entry.String())
-}
-
-// submitEnviron rebuilds the environment of the first qsub, and names what that passed on.
-func submitEnviron(listed, inJob []string) (environ, names []string) {
-	for _, name := range []string{"HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ"} {
-		if value, found := proc.Lookup(inJob, "PBS_O_"+name); found {
-			environ = append(environ, name+"="+value)
-		}
-	}
-	for _, entry := range inJob {
-		name, _, _ := strings.Cut(entry, "=")
-		ours := name == "TMPDIR" || strings.HasPrefix(name, "PBS_") || strings.HasPrefix(name, "GPULEASE_")
-		if _, passed := proc.Lookup(listed, name); passed && !ours {
-			environ, names = append(environ, entry), append(names, name)
-		}
-	}
-	return environ, names
-}
-
-// passVariables prefers -v, which adds nothing to the job, unless that would garble a value.
-func passVariables(environ, names []string) []string {
-	if slices.ContainsFunc(environ, func(entry string) bool { return strings.ContainsAny(entry, "%\"'\\,\n") }) {
-		return []string{"-V", "-v", triesVariable}
-	}
-	return []string{"-v", strings.Join(client.SortedSet(names, triesVariable), ",")}
-}
-
-// xmlTexts returns what stands between the tags of "<a>one</a><a>two</a>".
-func xmlTexts(s string) (texts []string) {
-	for {
-		_, rest, _ := strings.Cut(s, ">")
-		content, rest, ok := strings.Cut(rest, "</")
-		if !ok {
-			return texts
-		}
-		_, s, _ = strings.Cut(rest, ">")
-		texts = append(texts, strings.NewReplacer("&lt;", "<", "&gt;", ">", "&quot;", `"`, "&apos;", "'", "&amp;", "&").Replace(content))
-	}
-}
+const (
+	// wholeVariable holds the pid of a job script that becomes qwrap.
+	wholeVariable = "GPULEASE_PBS_SCRIPT"
+	// torqueLineLimit is where TORQUE's qsub takes the rest of a line for the next one.
+	torqueLineLimit = 2046
+)
 
 // Submit implements wrap.Scheduler.
 func (s *Scheduler) Submit(ctx context.Context, sub wrap.Submission) error {
@@ -172,33 +34,45 @@ func (s *Scheduler) Submit(ctx context.Context, sub wrap.Submission) error {
 	} else if err != nil {
 		return err
 	}
-	options, command := splitQsub(sub.Args)
+	options, command := splitQsub(conf.Dialect, sub.Args)
 	qwrap := slices.Concat([]string{sub.Qwrap}, sub.Options, []string{"--"})
 	qsub := conf.Command("qsub")
-	switch {
-	case len(command) > 1 && command[0] == "--":
-		qsub.Args = slices.Concat(options, []string{"--"}, qwrap, command[1:])
-		return wrap.Exec(qsub.Path, append([]string{"qsub"}, qsub.Args...), s.Environ)
-	case len(command) == 0 || command[0] == "--":
-		return errors.New("submit needs a script, as in: qwrap submit -l walltime=1:00:00 train.sh")
+	if len(command) > 0 && command[0] == "--" {
+		if len(command) == 1 || conf.Dialect == client.TORQUE {
+			return errors.New("submit needs a script, as in: qwrap submit -l walltime=1:00:00 train.sh")
+		}
+		return wrap.Exec(qsub.Path, slices.Concat([]string{"qsub"}, options, []string{"--"}, qwrap, command[1:]), s.Environ)
 	}
-	script, err := files.Read(command[0], client.FileLimit)
+	name, script, err := readScript(command)
 	if err != nil {
 		return err
 	}
-	if strings.Contains(string(script), "\x00") {
-		return fmt.Errorf("%s is no script; write -- before a program", command[0])
+	header := jobHeader(conf.Dialect, script, qwrap, command[min(len(command), 1):])
+	if conf.Dialect == client.TORQUE && len(header) > torqueLineLimit {
+		return errors.New("the arguments are too long for TORQUE's qsub; put them into the script")
 	}
-	qsub.Args, qsub.Env, qsub.Stdout, qsub.Stderr = options, s.Environ, os.Stdout, os.Stderr
-	qsub.Stdin = []byte(wrapScript(filepath.Base(command[0]), string(script), qwrap, command[1:]))
+	// qsub names a job after its file, unless an option or a directive names it.
+	dir, err := os.MkdirTemp("", "qwrap")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	path := filepath.Join(dir, name)
+	if err := os.WriteFile(path, append([]byte(header), script...), 0o600); err != nil {
+		return err
+	}
+	qsub.Args, qsub.Env, qsub.Dir, qsub.Stdout, qsub.Stderr = append(slices.Clone(options), path), s.Environ, "", os.Stdout, os.Stderr
 	qsub.Timeout = 365 * 24 * time.Hour // -W block=true waits for the job
 	_, err = qsub.Output(ctx)
 	return err
 }
 
 // splitQsub separates qsub's options from the script and its arguments.
-func splitQsub(args []string) (options, command []string) {
-	const valued = "aAcCejJklmMNopPqrRSuvW"
+func splitQsub(dialect client.Dialect, args []string) (options, command []string) {
+	valued := "aAcCejJklmMNopPqrRSuvW"
+	if dialect == client.TORQUE {
+		valued = "aAbcCdDeFijJkKlLmMNopPqrStTuvwW"
+	}
 	i := 0
 	for ; i < len(args) && len(args[i]) > 1 && args[i][0] == '-' && args[i] != "--"; i++ {
 		if strings.IndexAny(args[i], valued) == len(args[i])-1 && i+1 < len(args) {
@@ -208,24 +82,42 @@ func splitQsub(args []string) (options, command []string) {
 	return args[:i], args[i:]
 }
 
-// wrapScript carries a script's directives and text, so that later edits do not change the job.
-func wrapScript(name, script string, qwrap, args []string) string {
-	script = strings.ReplaceAll(strings.TrimPrefix(script, "\ufeff"), "\r\n", "\n")
-	head, named := "#!/bin/sh\n", false
-	for line := range strings.Lines(script) {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "#PBS") {
-			head, named = head+line+"\n", named || strings.Contains(line, " -N")
-		} else if line != "" && line[0] != '#' {
-			break
+// readScript takes standard input where no file is named, or "-".
+func readScript(command []string) (name string, script []byte, err error) {
+	if len(command) > 0 && command[0] != "-" {
+		name = filepath.Base(command[0])
+		script, err = files.Read(command[0], client.FileLimit)
+	} else if _, notTerminal := unix.IoctlGetTermios(0, unix.TCGETS); notTerminal != nil {
+		name = "STDIN"
+		script, err = files.ReadAll(os.Stdin, client.FileLimit)
+	}
+	switch {
+	case err != nil:
+		return "", nil, fmt.Errorf("the script cannot be read: %w", err)
+	case len(script) == 0 && len(command) == 0:
+		return "", nil, errors.New("submit needs a script, as in: qwrap submit -l walltime=1:00:00 train.sh")
+	case bytes.IndexByte(script, 0) >= 0:
+		return "", nil, fmt.Errorf("%s is no script; write -- before a program", name)
+	}
+	return name, script, nil
+}
+
+// jobHeader is the two lines that go before a script, and run the rest of the file under qwrap. qsub looks for directives
+// up to the first command, but takes a line that starts with a colon for none. So it reads the script as it would alone.
+func jobHeader(dialect client.Dialect, script []byte, qwrap, args []string) string {
+	oneLine := func(words []string) string { return strings.ReplaceAll(text.Command(words...), "\n", `'"$nl"'`) }
+	shell, chooseShell := "", ""
+	if !bytes.HasPrefix(script, []byte("#!")) { // the job's login shell would run it, but csh only if it starts with #
+		shell, chooseShell = ` "$shell"`, `shell=${SHELL:-/bin/sh}; `
+		if !bytes.HasPrefix(script, []byte("#")) {
+			chooseShell += `case $shell in *csh) shell=/bin/sh ;; esac; `
 		}
 	}
-	if !named && text.Quote(name) == name && !strings.ContainsAny(name, "=,:@%") {
-		head += "#PBS -N " + name + "\n"
+	makeFile, start := `script=$TMPDIR/qwrap-script`, "export "+wholeVariable+"=$$; exec"
+	if dialect == client.TORQUE { // which gives a job no directory that it would remove
+		makeFile, start = `script=$(mktemp) || exit; trap 'rm -f "$script"' EXIT; trap : TERM`, ""
 	}
-	interpreter := ""
-	if !strings.HasPrefix(script, "#!") {
-		interpreter = ` "${SHELL:-/bin/sh}"`
-	}
-	return fmt.Sprintf("%sscript=$TMPDIR/qwrap-script\nprintf %%s %s >\"$script\" && chmod 700 \"$script\" || exit\nexport %s=$$\nexec %s%s \"$script\" %s\n",
-		head, text.Quote(script), wholeVariable, text.Command(qwrap...), interpreter, text.Command(args...))
+	return fmt.Sprintf(`#!/bin/sh
+: qwrap; nl=$(printf '\n.'); nl=${nl%%.}; %s%s; tail -n +3 "$0" >"$script" && chmod 700 "$script" || exit; %s %s%s "$script" %s "$@"; exit
+`, chooseShell, makeFile, start, oneLine(qwrap), shell, oneLine(args))
 }

@@ -1,7 +1,6 @@
 package qwrap
 
 import (
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -11,30 +10,24 @@ import (
 
 func TestCopyOptions(t *testing.T) {
 	job := client.ParseRecords(pbstest.Recorded(t, "qstat-f.txt")).Find("5.master")
-	pbstest.Same(t, strings.Join(copyOptions(job, "submit", ""), " "), "-f -C  -q submit -N waiting -j n -k n -m a -p 0 -P _pbs_project_default "+
-		"-o master:/home/alice/ -e master:/home/alice/ -l place=pack -l select=1:gpu=9:ncpus=1")
+	pbstest.Same(t, strings.Join(copyOptions(job, "submit", ""), " "), "-f -C  -q submit -N waiting -j n -k n -m a -p 0 "+
+		"-P _pbs_project_default -o master:/home/alice/ -e master:/home/alice/ -l place=pack -l select=1:gpu=9:ncpus=1")
 }
 
-func TestWrapScript(t *testing.T) {
-	cmd := exec.Command("/bin/sh")
-	script := wrapScript("a.sh", "#!/bin/sh\r\n#PBS -l mem=1gb\r\necho \"it's $1\"\r\n#PBS -q late\r\n", []string{"env"}, []string{"$x y"})
-	cmd.Stdin, cmd.Env = strings.NewReader(script), []string{"TMPDIR=" + t.TempDir()}
-	out, err := cmd.CombinedOutput()
-	pbstest.Same(t, err, nil)
-	pbstest.Same(t, string(out), "it's $x y\n")
-	pbstest.Same(t, strings.HasPrefix(script, "#!/bin/sh\n#PBS -l mem=1gb\n#PBS -N a.sh\nscript="), true)
-
-	options, command := splitQsub([]string{"-V", "-l", "mem=1gb", "-Ntrain", "-hq", "long", "a.sh", "-x"})
+func TestSplitQsub(t *testing.T) {
+	options, command := splitQsub(client.PBS, []string{"-V", "-l", "mem=1gb", "-Ntrain", "-hq", "long", "a.sh", "-x"})
 	pbstest.Same(t, len(options), 6)
 	pbstest.Same(t, command, []string{"a.sh", "-x"})
+	_, command = splitQsub(client.TORQUE, []string{"-t", "1-3", "-d", "/", "a.sh"})
+	pbstest.Same(t, command, []string{"a.sh"})
 }
 
 func FuzzSubmit(f *testing.F) {
-	f.Add("-l mem=1gb -V a.sh x", "#!/bin/sh\n#PBS -N x\ntrue\n")
+	f.Add("-l mem=1gb -V a.sh x\ny", "#!/bin/sh\n#PBS -N x\ntrue\n")
 	f.Fuzz(func(t *testing.T, line, script string) {
-		options, command := splitQsub(strings.Fields(line))
-		pbstest.Same(t, len(options)+len(command), len(strings.Fields(line)))
-		wrapScript(line, script, options, command)
+		options, command := splitQsub(client.PBS, strings.Split(line, " "))
+		pbstest.Same(t, len(options)+len(command), len(strings.Split(line, " ")))
+		pbstest.Same(t, strings.Count(jobHeader(client.PBS, []byte(script), options, command), "\n"), 2)
 	})
 }
 

@@ -13,11 +13,11 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/place"
-	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/status"
 )
 
@@ -37,9 +37,15 @@ func offerOf(m *mom.Host, view node.View, report status.Report, problem error) O
 		return Offer{Digest: status.ProblemDigest(problem.Error())}
 	}
 	counts, best := view.Count(), view.Best()
+	names := slices.Clone(best.Models)
+	for _, u := range view {
+		if slices.Contains(best.Models, u.Model()) {
+			names = append(names, strings.Join(strings.Fields(u.Name), "_")) // Tesla_T4, beside T4
+		}
+	}
 	return Offer{
 		Usable: counts.Free + counts.Booked, MemoryMiB: best.MemoryMiB, Capability: best.Capability,
-		Models: modelNames(best.Models), Digest: report.Digest(),
+		Models: modelNames(names), Digest: report.Digest(),
 	}
 }
 
@@ -65,29 +71,31 @@ func modelNames(models []string) []string {
 	return slices.Compact(names)
 }
 
-// gpuVnode is a vnode to which the MoM's definitions give GPUs.
-type gpuVnode struct {
+// GPUVnode is a vnode to which the MoM's definitions give GPUs.
+type GPUVnode struct {
 	Name     string
 	capacity int
 }
 
 // parseVnodes reads lines such as "node1[gpu]: resources_available.gpu = 4". A later one wins.
-func parseVnodes(definitions string, r client.Resources) []gpuVnode {
-	var vnodes []gpuVnode
+func parseVnodes(definitions string, r client.Resources) []GPUVnode {
+	var vnodes []GPUVnode
 	for line := range strings.Lines(definitions) {
 		name, setting, _ := strings.Cut(line, ":")
 		key, value, _ := strings.Cut(setting, "=")
-		if name = strings.TrimSpace(name); strings.TrimSpace(key) == "resources_available."+r.Count() && !strings.HasPrefix(name, "#") {
-			vnodes = slices.DeleteFunc(vnodes, func(v gpuVnode) bool { return v.Name == name })
+		name = strings.TrimSpace(name)
+		if strings.TrimSpace(key) == "resources_available."+r.Count() && !strings.HasPrefix(name, "#") {
+			vnodes = slices.DeleteFunc(vnodes, func(v GPUVnode) bool { return v.Name == name })
 			if n, _ := client.ParseCount(strings.TrimSpace(value)); n > 0 {
-				vnodes = append(vnodes, gpuVnode{name, n})
+				vnodes = append(vnodes, GPUVnode{name, n})
 			}
 		}
 	}
 	return vnodes
 }
 
-func GPUVnodes(m *mom.Host) []gpuVnode {
+// GPUVnodes lists the vnodes on which this host offers its GPUs.
+func GPUVnodes(m *mom.Host) []GPUVnode {
 	var definitions strings.Builder
 	entries, _ := os.ReadDir(m.Priv("config.d"))
 	for _, entry := range entries {
@@ -99,14 +107,14 @@ func GPUVnodes(m *mom.Host) []gpuVnode {
 	if c := m.CgroupsHook(); c.Assigns(m.Names) && c.PerNUMANode {
 		return nil // it makes the vnodes, and gives each its count
 	}
-	return []gpuVnode{{m.Vnode, client.CountLimit}}
+	return []GPUVnode{{m.Vnode, client.CountLimit}}
 }
 
 // Setting is one value of a vnode's resources_available.
 type Setting struct{ Vnode, Resource, Kind, Value string }
 
 // settings fills the vnodes with usable GPUs, in order.
-func (o Offer) settings(r client.Resources, natural string, vnodes []gpuVnode) []Setting {
+func (o Offer) settings(r client.Resources, natural string, vnodes []GPUVnode) []Setting {
 	all, left := []Setting{{natural, r.State(), "string", o.Digest}}, o.Usable
 	for _, v := range vnodes {
 		n := min(left, v.capacity)
@@ -120,6 +128,7 @@ func (o Offer) settings(r client.Resources, natural string, vnodes []gpuVnode) [
 	return all
 }
 
+// Settings turns an offer into values for this host's vnodes.
 func Settings(m *mom.Host, o Offer) []Setting { return o.settings(m.Names, m.Vnode, GPUVnodes(m)) }
 
 // Round sweeps the host, and returns what it can offer.
@@ -129,25 +138,22 @@ func Round(ctx context.Context, m *mom.Host) Offer {
 	return offerOf(m, swept.View, swept.Report, err)
 }
 
-// AfterRefusal is the offer that sends a refused job elsewhere. With shutOut it is too small
-// for that job whatever the truth, until the next round.
+// AfterRefusal is the offer that sends a refused job elsewhere, until the next round. It comes without the sweep, for
+// which a MoM would have to wait. With shutOut it is too small for that job whatever the truth.
 func AfterRefusal(ctx context.Context, m *mom.Host, request place.Request, cause error, shutOut bool) Offer {
-	var o Offer
-	if _, shortage := errors.AsType[*place.Refusal](cause); shortage || errors.Is(cause, mom.ErrRequest) {
-		o = currentOffer(ctx, m)
-	} else {
-		o = offerOf(m, nil, status.Report{}, cause)
+	if !mom.IsShortage(cause) && !errors.Is(cause, mom.ErrRequest) {
+		return offerOf(m, nil, status.Report{}, cause)
 	}
+	view, facts, err := m.View(ctx)
+	o := offerOf(m, view, status.Describe(m.Node, view, facts.Gates), err)
+	// The server may take a suspended job's GPUs for free. A round must offer them, or that job could never be resumed.
+	o.Usable = max(o.Usable-len(view.Where(isSuspended)), 0)
 	if shutOut {
 		o.Usable = min(o.Usable, max(request.Count-1, 0))
 	}
 	return o
 }
 
-// currentOffer is that of a round, without the sweep, for which a MoM would have to wait.
-func currentOffer(ctx context.Context, m *mom.Host) Offer {
-	p, probeErr := m.Probe(ctx, probe.Occupancy)
-	facts, err := m.Gather(p.GPUs)
-	view := node.Judge(facts, m.Config)
-	return offerOf(m, view, status.Describe(m.Node, view, facts.Gates), cmp.Or(probeErr, err))
+func isSuspended(u node.Unit) bool {
+	return slices.ContainsFunc(u.Holders, func(h node.Holder) bool { return h.Booked && h.Lease.State == ledger.Suspended })
 }

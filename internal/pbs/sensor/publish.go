@@ -16,11 +16,15 @@ func Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m, err := mom.Open(conf, client.Home(conf.MoMHome))
+	m, err := mom.Open(conf)
 	if err != nil || m.Hooks().Find(client.HookName).Values != nil {
 		return err
 	}
-	return Publish(ctx, m, Round(ctx, m))
+	o := Round(ctx, m)
+	if conf.Dialect == client.TORQUE {
+		return nil // it has no resource that a host could publish
+	}
+	return Publish(ctx, m, o)
 }
 
 // Publish takes the rights of an operator, which set-up gives to root on each host.
@@ -36,7 +40,8 @@ func Publish(ctx context.Context, m *mom.Host, o Offer) error {
 		return err
 	}
 	err := send()
-	if long, _ := os.Hostname(); client.Says(err, "Unknown node") && long != m.Vnode {
+	long, _ := os.Hostname()
+	if client.Says(err, "Unknown node") && long != m.Vnode {
 		m.Vnode = long
 		err = send()
 	}

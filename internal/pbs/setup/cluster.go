@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/pbs/client"
@@ -20,6 +19,9 @@ func Cluster(ctx context.Context, c client.Conf, cfg config.Config) (status.Clus
 	if err != nil {
 		return status.Cluster{}, err
 	}
+	if c.Dialect == client.TORQUE {
+		return torqueCluster(ctx, c, vnodes)
+	}
 	ids, err := c.Call(ctx, "qselect", "-s", "QWB", "-l", r.Count()+".gt.0")
 	if err != nil {
 		return status.Cluster{}, err
@@ -28,30 +30,49 @@ func Cluster(ctx context.Context, c client.Conf, cfg config.Config) (status.Clus
 	return status.Cluster{Hosts: hostsOf(vnodes, r), Waiting: waitersOf(jobs, r)}, err
 }
 
+// hostName is that of the host to which a vnode belongs.
+func hostName(v client.Record) string {
+	return install.ShortHost(cmp.Or(v.Available("host"), v.Values["Mom"], v.Name))
+}
+
+// outOfService returns a vnode's state if it takes no jobs.
+func outOfService(v client.Record) string {
+	for _, state := range client.Items(v.Values["state"]) {
+		if slices.Contains([]string{"down", "offline", "state-unknown"}, state) {
+			return state
+		}
+	}
+	return ""
+}
+
+// hostFacts is what a host's vnodes say together.
+type hostFacts struct {
+	digest  string
+	offered int
+	state   string // if its GPUs are out of service
+}
+
+func factsByHost(vnodes client.Records, r client.Resources) map[string]hostFacts {
+	byName := map[string]hostFacts{}
+	for _, v := range vnodes {
+		f, count := byName[hostName(v)], client.Number(v.Available(r.Count()))
+		f.digest, f.offered = cmp.Or(f.digest, v.Available(r.State())), f.offered+count
+		if count > 0 || v.Available(r.State()) != "" {
+			f.state = cmp.Or(f.state, outOfService(v))
+		}
+		byName[hostName(v)] = f
+	}
+	return byName
+}
+
 // hostsOf joins each host's vnodes, and leaves out hosts that have nothing to do with GPUs.
 func hostsOf(vnodes client.Records, r client.Resources) []status.Host {
-	type facts struct {
-		digest, state string
-		gpus          bool
-	}
-	byName := map[string]facts{}
-	for _, v := range vnodes {
-		name := install.ShortHost(cmp.Or(v.Available("host"), v.Values["Mom"], v.Name))
-		f, gpus := byName[name], client.Number(v.Available(r.Count())) > 0
-		f.digest, f.gpus = cmp.Or(f.digest, v.Available(r.State())), f.gpus || gpus
-		for _, state := range client.Items(v.Values["state"]) {
-			if slices.Contains([]string{"down", "offline", "state-unknown"}, state) && (gpus || v.Available(r.State()) != "") {
-				f.state = cmp.Or(f.state, state)
-			}
-		}
-		byName[name] = f
-	}
 	hosts := []status.Host{}
-	for name, f := range byName {
+	for name, f := range factsByHost(vnodes, r) {
 		host := status.Host{Name: name, GPUs: []status.Brief{}}
 		if f.digest != "" {
 			host = status.ParseDigest(name, f.digest)
-		} else if f.gpus {
+		} else if f.offered > 0 {
 			host.Problem = "it has never reported its GPUs; run gpulease doctor there"
 		}
 		if host.Problem == "" && len(host.GPUs) == 0 {
@@ -72,11 +93,12 @@ func waitersOf(jobs client.Records, r client.Resources) []status.Waiter {
 		if strings.HasPrefix(job.Values["array_state_count"], "Queued:0 ") {
 			continue
 		}
-		since, _ := time.ParseInLocation(time.ANSIC, job.Values["qtime"], time.Local)
-		waiters = append(waiters, status.Waiter{
-			Holder: status.Holder{Job: job.Name, JobName: job.Values["Job_Name"], User: job.Owner(), Since: since},
-			Count:  client.Number(job.Values["Resource_List."+r.Count()]),
-		})
+		waiters = append(waiters, waiterOf(job, client.Number(job.Values["Resource_List."+r.Count()])))
 	}
 	return waiters
+}
+
+func waiterOf(job client.Record, count int) status.Waiter {
+	holder := status.Holder{Job: job.Name, JobName: job.Values["Job_Name"], User: job.Owner(), Since: job.Time("qtime")}
+	return status.Waiter{Holder: holder, Count: count}
 }

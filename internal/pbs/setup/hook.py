@@ -15,12 +15,14 @@ import pbs
 
 PROGRAM = "@PROGRAM@"
 RESOURCE = "@RESOURCE@"
+PERIODIC = "@PERIODIC@"  # "trial" while set-up only tries the hosts
 EVENTS = {
     pbs.EXECJOB_BEGIN: "begin",
     pbs.EXECJOB_LAUNCH: "launch",
     pbs.EXECJOB_ATTACH: "attach",
+    pbs.EXECJOB_ABORT: "abort",
     pbs.EXECJOB_EPILOGUE: "epilogue",
-    pbs.EXECHOST_PERIODIC: "periodic",
+    pbs.EXECHOST_PERIODIC: PERIODIC,
 }
 TYPES = {"long": int, "float": float, "size": pbs.size}
 JOB_FIELDS = (
@@ -86,11 +88,14 @@ def without_program(event: "pbs.Event", error: OSError) -> str:
     """Answer for a program that is missing or has died: this host takes no GPU job."""
     pbs.logmsg(pbs.LOG_WARNING, "gpulease: " + str(error))
     node = pbs.get_local_nodename()
+    if PERIODIC == "trial":
+        verdict = "broken" if os.path.exists(PROGRAM) else "absent"
+        return "set\t" + node + "\t" + RESOURCE + "_state\tstring\t" + verdict
     vnodes = [name for name in event.vnode_list.keys() if name.split("[")[0] == node]  # noqa: SIM118
     answer = ""
     if event.type in (pbs.EXECHOST_PERIODIC, pbs.EXECJOB_BEGIN):
         answer = "".join("set\t" + name + "\t" + RESOURCE + "\tlong\t0\n" for name in vnodes)
-    if event.type in (pbs.EXECHOST_PERIODIC, pbs.EXECJOB_EPILOGUE):
+    if event.type in (pbs.EXECHOST_PERIODIC, pbs.EXECJOB_ABORT, pbs.EXECJOB_EPILOGUE):
         return answer
     amounts = str(event.job.exec_vnode).split(":" + RESOURCE + "=")[1:]
     if not os.path.exists(PROGRAM) and all(amount[:1] in "0-" for amount in amounts):
@@ -116,6 +121,8 @@ def obey(event: "pbs.Event", verb: str, *words: str) -> None:
         event.job.run_count = int(words[0])
     elif verb == "delay":
         event.job.Execution_Time = int(time.time()) + int(words[0])
+    elif verb == "reason" and str(event.job.alt_id or "gpulease").startswith("gpulease"):  # another hook's stays
+        event.job.alt_id = words[0]
     elif verb == "rerun":
         event.job.rerun()
     elif verb == "reject":

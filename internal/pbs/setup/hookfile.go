@@ -13,7 +13,7 @@ import (
 
 const (
 	// The events are in the order in which qmgr lists them.
-	hookEvents = "execjob_begin,execjob_epilogue,execjob_launch,execjob_attach,exechost_periodic"
+	hookEvents = "execjob_begin,execjob_epilogue,execjob_launch,execjob_attach,execjob_abort,exechost_periodic"
 	// hookOrder is late: pbs_cgroups must have chosen, and a begin hook that rejects after ours calls no release.
 	hookOrder = 900
 )
@@ -21,9 +21,15 @@ const (
 //go:embed hook.py
 var hookSource string
 
-func hookFile(tree install.Tree, r client.Resources) string {
+// The names under which hook.py passes on the periodic event.
+const (
+	forJobs  = "periodic"
+	forTrial = "trial"
+)
+
+func hookFile(tree install.Tree, r client.Resources, periodic string) string {
 	return strings.NewReplacer(
-		`"@PROGRAM@"`, strconv.QuoteToASCII(tree.Libexec("prolog")), `"@RESOURCE@"`, strconv.Quote(r.Count()),
+		`"@PROGRAM@"`, strconv.QuoteToASCII(tree.Libexec("prolog")), `"@RESOURCE@"`, strconv.Quote(r.Count()), "@PERIODIC@", periodic,
 	).Replace(hookSource)
 }
 

@@ -1,7 +1,6 @@
 package setup
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/doctor"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/pbs/sensor"
@@ -20,36 +20,65 @@ import (
 const (
 	cronFile   = "/etc/cron.d/gpulease"
 	profileDir = "/etc/profile.d"
-	alarmMark  = "# The next line is gpulease's.\n"
+	// Debian's csh does not read profileDir.
+	debianCshDir = "/etc/csh/login.d"
+	alarmMark    = "# The next line is gpulease's.\n"
 )
 
 // script is one of the MoM's, and the program that serves as it.
 type script struct{ name, program string }
 
-func scripts() []script { return []script{{"prologue", "prolog"}, {"epilogue", "epilog"}} }
+func scripts(dialect client.Dialect) []script {
+	all := []script{{"prologue", "prolog"}, {"epilogue", "epilog"}}
+	if dialect == client.TORQUE {
+		all = append(all, script{"prologue" + mom.SisterSuffix, "prolog"}, script{"epilogue" + mom.SisterSuffix, "epilog"})
+	}
+	return all
+}
 
-// snippets maps each link in profileDir to the shipped file.
-func snippets(tree install.Tree) []attribute {
-	return []attribute{
+// snippet is a link by which login shells read a shipped file.
+type snippet struct{ path, target string }
+
+func snippets(tree install.Tree) []snippet {
+	all := []snippet{
 		{filepath.Join(profileDir, "gpulease.sh"), tree.Share("profile.sh")},
 		{filepath.Join(profileDir, "gpulease.csh"), tree.Share("profile.csh")},
 	}
+	if client.Exists(debianCshDir) {
+		all = append(all, snippet{filepath.Join(debianCshDir, "gpulease.csh"), tree.Share("profile.csh")})
+	}
+	return all
 }
 
-func cronTable(tree install.Tree) string {
+func cronTable(tree install.Tree, c client.Conf) string {
 	command := text.Command(tree.Libexec("prolog"), sensor.Option)
-	if conf := os.Getenv("PBS_CONF_FILE"); conf != "" {
+	if c.Dialect == client.TORQUE {
+		command = client.HomeVariable + "=" + text.Quote(c.Home) + " " + command
+	} else if conf := os.Getenv("PBS_CONF_FILE"); conf != "" {
 		command = "PBS_CONF_FILE=" + text.Quote(conf) + " " + command
 	}
 	return "# Tells PBS how many GPUs this host can use.\n* * * * * root " + strings.ReplaceAll(command, "%", `\%`) + " 2>/dev/null\n"
 }
 
+// checkScripts finds this host's scripts that choose GPUs too.
+func checkScripts(f *doctor.Findings, c client.Conf) {
+	for _, path := range sensor.Rivals(c) {
+		reportRival(f, install.Host(), path)
+	}
+}
+
+func reportRival(f *doctor.Findings, hosts, path string) {
+	f.Fault(hosts, path+" assigns GPUs too, so two jobs could get one",
+		"take that part out of the script; if it takes locks, set gpus.legacy_locks until its jobs have ended")
+}
+
 func (p *planner) planMoM() error {
-	h := client.Home(p.conf.MoMHome)
+	h := p.conf.MoMHome
 	switch {
 	case p.Undo:
 		p.removeScripts(h)
 		p.removeVnodes(h)
+		p.releaseEnded()
 		return nil
 	case p.Classic:
 		if err := p.installScripts(h); err != nil {
@@ -65,7 +94,7 @@ func (p *planner) planMoM() error {
 }
 
 func (p *planner) installScripts(h client.Home) error {
-	for _, s := range scripts() {
+	for _, s := range scripts(p.conf.Dialect) {
 		path := h.Priv(s.name)
 		if client.Exists(path) && !mom.IsOurs(path) {
 			if client.Exists(path + mom.KeptSuffix) {
@@ -77,15 +106,15 @@ func (p *planner) installScripts(h client.Home) error {
 		p.link("install the "+s.name, p.Tree.Libexec(s.program), path)
 	}
 	for _, s := range snippets(p.Tree) {
-		p.link("give login shells their job's variables", s.value, s.name)
+		p.link("give login shells their job's variables", s.target, s.path)
 	}
 	content, alarm := client.ReadText(h.Priv("config")), alarmFor(p.Config)
-	if cmp.Or(mom.ParseAlarm(content), client.DefaultAlarm) < alarm {
+	if mom.ScriptAlarm(p.conf) < alarm {
 		line := client.AlarmKeyword + " " + seconds(alarm)
 		p.configureMoM(h, fmt.Sprintf("add %q to", line), withLine(withoutAlarm(content), alarmMark+line))
 	}
-	if table := cronTable(p.Tree); client.ReadText(cronFile) != table {
-		p.write("have cron publish the GPU count each minute, in", cronFile, table)
+	if table := cronTable(p.Tree, p.conf); client.ReadText(cronFile) != table {
+		p.write("have cron check the GPUs and their leases each minute, in", cronFile, table)
 	}
 	return nil
 }
@@ -96,14 +125,14 @@ func (p *planner) removeScripts(h client.Home) {
 	}
 	p.remove(cronFile)
 	for _, s := range snippets(p.Tree) {
-		if target, _ := os.Readlink(s.name); target == s.value {
-			p.remove(s.name)
+		if target, _ := os.Readlink(s.path); target == s.target {
+			p.remove(s.path)
 		}
 	}
 	if content := client.ReadText(h.Priv("config")); withoutAlarm(content) != content {
 		p.configureMoM(h, "take our "+client.AlarmKeyword+" from", withoutAlarm(content))
 	}
-	for _, s := range scripts() {
+	for _, s := range scripts(p.conf.Dialect) {
 		switch path := h.Priv(s.name); {
 		case mom.IsOurs(path) && client.Exists(path+mom.KeptSuffix):
 			p.step("put the site's "+s.name+" back", text.Command("mv", path+mom.KeptSuffix, path),

@@ -23,14 +23,19 @@ func TestStoredFormats(t *testing.T) {
 	h := client.Home(conf.Home)
 	for path, content := range map[string]string{
 		h.Own("notes.json"): `{"version":1,"time":"2026-01-02T03:04:05Z","config":"","problem":"none"}`,
-		undoFile(conf):      `{"version":1,"resources":["gpu"],"scheduled":["gpu"],"operators":["root@n1"],"queues":["gpuq"],"default_queue":"workq","cycle":"600"}`,
+		undoFile(conf): `{"version":1,"resources":["gpu"],"scheduled":["gpu"],"operators":["root@n1"],` +
+			`"queues":["gpuq"],"default_queue":"workq","cycle":"600"}`,
 	} {
 		pbstest.Same(t, errors.Join(os.MkdirAll(path[:strings.LastIndex(path, "/")], 0o755), os.WriteFile(path, []byte(content), 0o644)), nil)
 	}
-	pbstest.Same(t, hook.ReadNotes(h.NotesFile()), hook.Notes{Version: 1, Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Config: new(""), Problem: "none"})
+	want := hook.Notes{Version: 1, Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Config: new(""), Problem: "none"}
+	pbstest.Same(t, hook.ReadNotes(h.NotesFile()), want)
 	m, err := readUndoRecord(conf)
 	pbstest.Same(t, err, nil)
-	pbstest.Same(t, m, undoRecord{1, []string{"gpu"}, []string{"gpu"}, []string{"root@n1"}, []string{"gpuq"}, new("workq"), "600"})
+	pbstest.Same(t, m, undoRecord{
+		Version: 1, Resources: []string{"gpu"}, Scheduled: []string{"gpu"}, Operators: []string{"root@n1"},
+		Queues: []string{"gpuq"}, DefaultQueue: new("workq"), Cycle: "600",
+	})
 }
 
 func TestHostsOf(t *testing.T) {

@@ -1,7 +1,6 @@
 package setup
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
-	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
@@ -31,11 +29,11 @@ type definition struct {
 
 func definitions(r client.Resources) []definition {
 	return []definition{
+		{r.State(), "string", "h", false},
 		{r.Count(), "long", "nh", true},
 		{r.Memory(), "size", "h", true},
 		{r.Model(), "string_array", "h", true},
 		{r.Capability(), "float", "h", true},
-		{r.State(), "string", "h", false},
 	}
 }
 
@@ -49,7 +47,8 @@ func (d definition) lacksFlags(have client.Record) bool {
 
 // definedResources also reports a server before release 13, which keeps them in a file that qmgr does not know.
 func definedResources(ctx context.Context, c client.Conf) (defined client.Records, inFile bool, err error) {
-	if defined, err = c.List(ctx, "resource"); !client.Says(err, "Illegal object type", "Syntax error") {
+	defined, err = c.List(ctx, "resource")
+	if !client.Says(err, "Illegal object type", "Syntax error") {
 		return defined, false, err
 	}
 	return parseResourcedef(client.ReadText(resourcedef(c))), true, nil
@@ -71,79 +70,73 @@ func exportHook(ctx context.Context, c client.Conf, name, kind string) string {
 	return out
 }
 
-func (p *planner) planServer(ctx context.Context) (err error) {
-	if p.undo, err = readUndoRecord(p.conf); err != nil {
-		return err
-	}
-	server, err := p.conf.List(ctx, "server")
-	if err != nil || len(server) == 0 {
-		return fmt.Errorf("the PBS server does not answer; start it: %w", cmp.Or(err, errors.New("qmgr lists nothing")))
-	}
-	hooks, err := p.conf.List(ctx, "hook")
-	if err != nil {
-		return err
-	}
-	defined, inFile, err := definedResources(ctx, p.conf)
-	if err != nil {
-		return err
-	}
-	if p.Undo {
-		return p.undoServer(ctx, server[0], hooks, defined, inFile)
-	}
-	if hooks.Find(mom.CgroupsHook).Is("enabled") {
-		if problem, fix := mom.ParseCgroups(exportHook(ctx, p.conf, mom.CgroupsHook, "config")).Conflict(p.names, p.Split != nil); problem != "" {
-			return fmt.Errorf("%s; %s", problem, fix)
-		}
-	}
+func (p *planner) planServer() error {
 	needed := definitions(p.names)
 	if p.Split != nil {
 		needed = append(needed, kindDefinition())
 	}
-	if err := p.define(needed, defined, inFile); err != nil {
-		return err
-	}
-	if inFile && len(p.steps) > 0 {
-		p.notes = append(p.notes, "this server reads resources only as it starts: restart it (qterm -t quick; pbs_server), then run this again")
+	p.define(needed[:1]) // the trial needs no more
+	p.planTrial()
+	p.define(needed[1:])
+	if p.site.inFile && len(p.steps) > 0 {
+		p.note("this server reads resources only as it starts: restart it (qterm -t quick; pbs_server), then run this again")
 		return nil
 	}
 	if err := p.schedule(needed); err != nil {
 		return err
 	}
-	if before := server[0].Values[cycleAttribute]; client.Number(before) > cycleSeconds {
+	if p.undo.Closed && p.site.server.Available(p.names.Count()) == "0" {
+		p.qmgr("let GPU jobs start again", "unset server resources_available."+p.names.Count(), func(m *undoRecord) { m.Closed = false })
+	}
+	if before := p.site.server.Values[cycleAttribute]; client.Number(before) > cycleSeconds {
 		p.qmgr("have the scheduler notice soon when a GPU is back", fmt.Sprintf("set server %s=%d", cycleAttribute, cycleSeconds),
 			func(m *undoRecord) { m.Cycle = before })
 	}
+	p.planSuspension()
+	p.rememberCounts()
 	if p.Classic {
-		err = p.prepareForScripts(ctx, server[0], hooks)
+		p.prepareForScripts()
 	} else {
-		p.installHook(ctx, hooks.Find(client.HookName))
+		p.installHook()
 	}
-	if err != nil || p.Split == nil {
-		return err
+	if p.Split == nil {
+		return nil
 	}
-	return p.planQueues(ctx, server[0])
+	return p.planQueues()
 }
 
-func (p *planner) define(needed []definition, defined client.Records, inFile bool) error {
+// rememberCounts keeps the counts that the site has set, which the hosts will overwrite.
+func (p *planner) rememberCounts() {
+	counts := map[string]string{}
+	for _, v := range p.site.vnodes {
+		if count := v.Available(p.names.Count()); count != "" {
+			counts[v.Name] = count
+		}
+	}
+	if len(counts) > 0 && p.undo.Counts == nil && !p.site.isSetUp() && !slices.Contains(p.undo.Resources, p.names.Count()) {
+		p.step("remember the site's own counts of "+p.names.Count()+", for an undo", "", func(context.Context) error {
+			return p.saveUndoRecord(func(m *undoRecord) { m.Counts = counts })
+		})
+	}
+}
+
+// define leaves a resource of the wrong kind to the review.
+func (p *planner) define(needed []definition) {
 	for _, d := range needed {
-		have, remember := defined.Find(d.name), func(m *undoRecord) { m.Resources = client.SortedSet(m.Resources, d.name) }
+		have, remember := p.site.defined.Find(d.name), func(m *undoRecord) { m.Resources = client.SortedSet(m.Resources, d.name) }
 		switch {
-		case have.Values == nil && inFile:
+		case have.Values == nil && p.site.inFile:
 			line := fmt.Sprintf("%s type=%s flag=%s", d.name, d.kind, d.flags)
 			p.step(fmt.Sprintf("add %q to %s", line, resourcedef(p.conf)), "", func(context.Context) error {
 				return rewrite(resourcedef(p.conf), withLine(client.ReadText(resourcedef(p.conf)), line))
 			})
 		case have.Values == nil:
 			p.qmgr("define the resource "+d.name, fmt.Sprintf("create resource %s type=%s,flag=%s", d.name, d.kind, d.flags), remember)
-		case have.Values["type"] != d.kind || d.lacksFlags(have) && inFile:
-			return fmt.Errorf("the resource %s exists, but not with type=%s and flag=%s; delete it, or choose another name with resource in %s",
-				d.name, d.kind, d.flags, p.Tree.Config())
 		case d.lacksFlags(have):
 			flags := slices.Compact(slices.Sorted(slices.Values([]byte(have.Values["flag"] + d.flags))))
 			p.qmgr("make "+d.name+" a resource of hosts", fmt.Sprintf("set resource %s flag=%s", d.name, flags), nil)
 		}
 	}
-	return nil
 }
 
 func withLine(content, line string) string {
@@ -168,9 +161,10 @@ func scheduledResources(schedConfig string) (names []string, start, end int) {
 }
 
 func (p *planner) editScheduled(what string, remember func(*undoRecord), edit func(names []string) []string) {
-	p.step(fmt.Sprintf(`%s the "resources:" line of %s, and send the scheduler SIGHUP`, what, p.conf.SchedConfig()), "", func(context.Context) error {
+	what = fmt.Sprintf(`%s the "resources:" line of %s, and send the scheduler SIGHUP`, what, p.conf.SchedConfig())
+	p.step(what, "", func(context.Context) error {
 		data, err := files.Read(p.conf.SchedConfig(), client.FileLimit)
-		if err = errors.Join(err, p.saveUndoRecord(remember)); err != nil {
+		if err := errors.Join(err, p.saveUndoRecord(remember)); err != nil {
 			return err
 		}
 		content := string(data)
@@ -205,47 +199,44 @@ func (p *planner) schedule(needed []definition) error {
 	return nil
 }
 
-func (p *planner) installHook(ctx context.Context, have client.Record) {
+func (p *planner) installHook() {
+	have := p.site.hooks.Find(client.HookName)
 	if have.Values == nil {
 		p.qmgr("create the MoM hook", "create hook "+client.HookName+" enabled=false", nil)
-		p.notes = append(p.notes, fmt.Sprintf("every execution host needs gpulease under %s; a host without it takes no GPU job", p.Tree.Prefix))
+		p.note("every execution host needs gpulease under %s; a host without it takes no GPU job", p.Tree.Prefix)
 	}
-	if source := hookFile(p.Tree, p.names); have.Values == nil || exportHook(ctx, p.conf, client.HookName, "python") != source {
+	if source := hookFile(p.Tree, p.names, forJobs); p.site.sources[client.HookName] != source {
 		p.step("import the hook's script, which calls "+p.Tree.Libexec("prolog"), "", func(ctx context.Context) error {
-			qmgr := p.conf.Command("qmgr", "-c", "import hook "+client.HookName+" application/x-python default -")
-			qmgr.Stdin = []byte(source)
-			_, err := qmgr.Output(ctx)
-			return err
+			return importHook(ctx, p.conf, client.HookName, source)
 		})
 	}
-	p.setAttributes("set the hook's events and deadlines", "hook", client.HookName, have, hookAttributes(p.Config))
-	p.setAttributes("enable the hook", "hook", client.HookName, have, []attribute{{"enabled", "true"}})
+	p.setAttributes("set the hook's events and deadlines", "hook", client.HookName, have, hookAttributes(p.Config), nil)
+	p.setAttributes("enable the hook", "hook", client.HookName, have, []attribute{{"enabled", "true"}}, nil)
 }
 
-func (p *planner) removeHook(hooks client.Records) {
-	if hooks.Find(client.HookName).Values != nil {
-		p.qmgr("delete the MoM hook", "delete hook "+client.HookName, nil)
+func importHook(ctx context.Context, c client.Conf, name, source string) error {
+	qmgr := c.Command("qmgr", "-c", "import hook "+name+" application/x-python default -")
+	qmgr.Stdin = []byte(source)
+	_, err := qmgr.Output(ctx)
+	return err
+}
+
+func (p *planner) removeHook(name string) {
+	if p.site.hooks.Find(name).Values != nil {
+		p.qmgr("delete the MoM hook "+name, "delete hook "+name, nil)
 	}
 }
 
-// prepareForScripts lets each host publish its count and forgive a refused job its try.
-func (p *planner) prepareForScripts(ctx context.Context, server client.Record, hooks client.Records) error {
-	if rival := hooks.HookOn("execjob_prologue"); rival != "" {
-		return fmt.Errorf("the hook %s keeps every MoM from running a prologue script; leave out --classic", rival)
-	}
-	if rival := hooks.HookOn("execjob_epilogue"); rival != "" {
-		p.notes = append(p.notes, "the hook "+rival+" switches epilogue scripts off: GPUs come back by themselves, but jobs get no summary and no check afterwards")
-	}
-	p.removeHook(hooks)
-	vnodes, err := p.conf.Vnodes(ctx)
-	if missing := missingOperators(server, vnodes); len(missing) > 0 {
+// prepareForScripts lets each host publish its count, and take a refused job's try off its run_count.
+func (p *planner) prepareForScripts() {
+	p.removeHook(client.HookName)
+	if missing := missingOperators(p.site.server, p.site.vnodes); len(missing) > 0 {
 		p.qmgr("let root on each execution host publish its GPU count", fmt.Sprintf("set server operators += %q", strings.Join(missing, ",")),
 			func(m *undoRecord) { m.Operators = client.SortedSet(m.Operators, missing...) })
 	}
-	if !p.conf.IsMoM() || len(vnodes) > 1 {
-		p.notes = append(p.notes, "run the same command on each execution host, which installs the scripts there")
+	if !p.conf.IsMoM() || len(p.site.vnodes) > 1 {
+		p.note("run the same command on each execution host, which installs the scripts there")
 	}
-	return err
 }
 
 func missingOperators(server client.Record, vnodes client.Records) (missing []string) {

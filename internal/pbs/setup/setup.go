@@ -3,7 +3,6 @@ package setup
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/doctor"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/plan"
 	"github.com/gpulease/gpulease/internal/sys/files"
@@ -28,6 +28,8 @@ type Setup struct {
 	Classic bool
 	Split   *Layout
 	Undo    bool
+	// Force goes ahead where the review would refuse.
+	Force bool
 }
 
 // planner collects the steps for this host: the server's part, a MoM's part, or both.
@@ -35,46 +37,120 @@ type planner struct {
 	Setup
 	conf  client.Conf
 	names client.Resources
+	site  site // where this host is the server
 	undo  undoRecord
 	steps []plan.Step
 	notes []string
 }
 
-// Run plans every step before it takes the first, so that a refusal leaves nothing half done.
+// Run reviews the site and plans every step before it takes the first, so that a refusal leaves nothing half done.
 func (s Setup) Run(ctx context.Context, r *plan.Runner) error {
 	conf, err := client.ReadConf()
 	if err != nil {
 		return err
 	}
+	s.Classic = s.Classic || conf.Dialect == client.TORQUE
 	p := &planner{Setup: s, conf: conf, names: client.Resources(s.Config.Resource)}
-	switch {
-	case !conf.Privileged():
-		return errors.New("only root can read and change PBS's set-up; run this with sudo")
-	case !conf.IsServer() && (!conf.IsMoM() || !s.Classic && s.Split == nil && !s.Undo):
-		return errors.New("this host runs no PBS server; run this where the server and the scheduler run")
+	if err := p.plan(ctx); err != nil {
+		return err
 	}
-	if conf.IsServer() {
-		if err := p.planServer(ctx); err != nil {
-			return err
-		}
-	}
-	if conf.IsMoM() {
-		if err := p.planMoM(); err != nil {
-			return err
-		}
-	}
-	if err := r.Run(ctx, p.steps...); err != nil {
+	err = r.Run(ctx, p.steps...)
+	if refused, ok := errors.AsType[refusal](err); ok {
+		return refused // without the runner's word that earlier steps stand
+	} else if err != nil {
 		return err
 	}
 	for _, note := range p.notes {
 		r.Note(note)
 	}
 	if s.Undo {
-		r.Finish("PBS does not use gpulease here.")
+		r.Finish(fmt.Sprintf("%s does not use gpulease here.", conf.Dialect))
 	} else {
-		r.Finish(fmt.Sprintf("Jobs get GPUs with qsub -l %s=1. gpulease doctor checks each host.", p.names))
+		r.Finish(fmt.Sprintf("Jobs get GPUs with qsub %s. gpulease doctor checks each host.", conf.GPURequest(p.names, 1)))
 	}
 	return nil
+}
+
+func (p *planner) plan(ctx context.Context) (err error) {
+	isServer, isMoM := p.conf.IsServer(), p.conf.IsMoM()
+	switch {
+	case !p.conf.Privileged():
+		return fmt.Errorf("only root can read and change %s's set-up; run this with sudo", p.conf.Dialect)
+	case p.conf.Dialect == client.TORQUE && p.Split != nil:
+		return errors.New("TORQUE has no vnodes; leave out --split-nodes")
+	case p.conf.Dialect == client.TORQUE && !isMoM:
+		return errors.New("this host runs no MoM; under TORQUE, run this on each execution host")
+	case !isServer && (!isMoM || !p.Classic && p.Split == nil && !p.Undo):
+		return errors.New("this host runs no PBS server; run this where the server and the scheduler run")
+	}
+	if isServer {
+		p.site, err = survey(ctx, p.conf, p.names)
+		p.undo = p.site.undo
+	}
+	if err == nil {
+		err = p.accept(p.review(ctx))
+	}
+	switch {
+	case err != nil:
+		return err
+	case isServer && p.Undo:
+		p.undoServer()
+	case isServer:
+		err = p.planServer()
+	}
+	if err == nil && isMoM {
+		err = p.planMoM()
+	}
+	return err
+}
+
+// review finds what speaks against this run, on the server and on this host.
+func (p *planner) review(ctx context.Context) (f doctor.Findings) {
+	if p.Undo {
+		return p.reviewUndo(ctx)
+	}
+	if p.conf.IsServer() {
+		f = review(p.site, choice{p.Classic, p.Split != nil})
+	}
+	if p.conf.IsMoM() {
+		checkScripts(&f, p.conf)
+	}
+	if p.conf.Dialect == client.TORQUE {
+		checkTorqueRights(ctx, &f, p.conf)
+	}
+	return f
+}
+
+// refusal lists the faults for which nothing is changed.
+type refusal doctor.Findings
+
+func (r refusal) Error() string {
+	var list strings.Builder
+	for _, f := range r {
+		fmt.Fprintf(&list, "\n  %s: %s\n    fix: %s", f.Topic, text.Plain(f.Text), text.Plain(f.Fix))
+	}
+	return "nothing is changed, since some jobs would not run as they do now:" + list.String() +
+		"\nfix that and run the same command again, or add --force to go ahead as it is"
+}
+
+// accept refuses on a fault, unless forced. It notes all else that is not in order.
+func (p *planner) accept(findings doctor.Findings) error {
+	var faults refusal
+	for _, f := range findings {
+		if f.Level == doctor.Fault && !p.Force {
+			faults = append(faults, f)
+		} else if f.Level != doctor.OK {
+			p.note("%s: %s. Fix: %s", f.Topic, f.Text, f.Fix)
+		}
+	}
+	if len(faults) > 0 {
+		return faults
+	}
+	return nil
+}
+
+func (p *planner) note(format string, args ...any) {
+	p.notes = append(p.notes, fmt.Sprintf(format, args...))
 }
 
 func (p *planner) step(what, command string, do func(context.Context) error) {
@@ -92,7 +168,7 @@ func (p *planner) qmgr(what, directive string, remember func(*undoRecord)) {
 }
 
 // setAttributes plans the directive that gives an object these attributes, if it lacks any.
-func (p *planner) setAttributes(what, kind, name string, have client.Record, want []attribute) {
+func (p *planner) setAttributes(what, kind, name string, have client.Record, want []attribute, remember func(*undoRecord)) {
 	var changes []string
 	for _, a := range want {
 		if !strings.EqualFold(have.Values[a.name], a.value) {
@@ -100,43 +176,8 @@ func (p *planner) setAttributes(what, kind, name string, have client.Record, wan
 		}
 	}
 	if len(changes) > 0 {
-		p.qmgr(what, fmt.Sprintf("set %s %s %s", kind, name, strings.Join(changes, ",")), nil)
+		p.qmgr(what, fmt.Sprintf("set %s %s %s", kind, name, strings.Join(changes, ",")), remember)
 	}
-}
-
-const undoVersion = 1
-
-// undoRecord is what set-up has added to a server, so that an undo takes nothing of the site's.
-type undoRecord struct {
-	Version      int      `json:"version"`
-	Resources    []string `json:"resources,omitempty"`
-	Scheduled    []string `json:"scheduled,omitempty"` // in the scheduler's "resources:" line
-	Operators    []string `json:"operators,omitempty"`
-	Queues       []string `json:"queues,omitempty"`
-	DefaultQueue *string  `json:"default_queue,omitempty"` // as it was before
-	Cycle        string   `json:"cycle,omitempty"`         // likewise
-}
-
-func undoFile(c client.Conf) string { return filepath.Join(c.Home, "sched_priv/gpulease.json") }
-
-func readUndoRecord(c client.Conf) (undoRecord, error) {
-	m := undoRecord{Version: undoVersion}
-	if content := client.ReadText(undoFile(c)); content != "" && (json.Unmarshal([]byte(content), &m) != nil || m.Version != undoVersion) {
-		return m, fmt.Errorf("%s is damaged or of a later release; without it, --undo keeps what set-up has added to the server", undoFile(c))
-	}
-	return m, nil
-}
-
-func (p *planner) saveUndoRecord(change func(*undoRecord)) error {
-	if change == nil {
-		return nil
-	}
-	change(&p.undo)
-	data, err := json.Marshal(p.undo)
-	if err != nil {
-		return err
-	}
-	return files.ReplaceDurably(undoFile(p.conf), data)
 }
 
 // rewrite replaces a daemon's configuration file, keeping its mode and owner.

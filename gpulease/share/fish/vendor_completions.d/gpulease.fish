@@ -46,6 +46,8 @@ complete -c gpulease -n '__gpulease_at "setup pbs*"' -l classic -d 'Use prologue
 complete -c gpulease -n '__gpulease_at "setup pbs*"' -l split-nodes -d 'Split each node into a CPU and a GPU vnode'
 complete -c gpulease -n '__gpulease_at "setup pbs*"' -l cores -x -d 'The cores of a node'
 complete -c gpulease -n '__gpulease_at "setup pbs*"' -l gpus -x -d 'The GPUs of a node'
+complete -c gpulease -n '__gpulease_at "setup pbs*"' -l gpu-vnode-mem -x -d 'The main memory for jobs with GPUs'
+complete -c gpulease -n '__gpulease_at "setup pbs*"' -l force -d 'Go ahead although some jobs would not run as before'
 
 complete -c gpulease -n '__gpulease_at "drain*"' -l reason -x -d 'Why, for status to show'
 complete -c gpulease -n '__gpulease_at "release*"' -l force -d 'Also if the job still runs'
