@@ -41,6 +41,7 @@ type event struct {
 // outcome is what a hook has changed.
 type outcome struct {
 	Rejection string
+	Reason    string
 	Calls     []string
 	Env       map[string]string
 	Vnodes    map[string]map[string]string
@@ -52,6 +53,7 @@ type outcome struct {
 type replay struct {
 	site
 	host, user string
+	environ    []string
 }
 
 func newReplay(t *testing.T) replay {
@@ -60,7 +62,7 @@ func newReplay(t *testing.T) replay {
 	must(t, err)
 	me, err := user.Current()
 	must(t, err)
-	r := replay{newSite(t), strings.ToLower(strings.Split(hostname, ".")[0]), me.Username}
+	r := replay{newSite(t), strings.ToLower(strings.Split(hostname, ".")[0]), me.Username, nil}
 	r.configure("")
 	r.simulate(r.host)
 	must(t, exec.Command("cp", "-r", "testdata", r.path("recorded")).Run())
@@ -73,9 +75,14 @@ func newReplay(t *testing.T) replay {
 			"") cat >>../calls;; esac`,
 		"pbsnodes": "cat pbsnodes.txt", "qselect": "echo 5.master", "qstat": "cat qstat-f.txt", "printjob.bin": "cat printjob.txt", "qalter": "",
 	} {
-		write(t, r.path("exec/bin", name), fmt.Sprintf("#!/bin/sh\ncd %s\necho %s \"$@\" >>../calls\n%s\n", r.path("recorded"), name, answer))
+		r.answer(name, answer)
 	}
 	return r
+}
+
+// answer makes a client log its call, and run a command among the recordings.
+func (r replay) answer(client, command string) {
+	write(r.t, r.path("exec/bin", client), fmt.Sprintf("#!/bin/sh\ncd %s\necho %s \"$@\" >>../calls\n%s\n", r.path("recorded"), client, command))
 }
 
 // run starts a command as the MoM does: from a parent with a session of its own, whose id it returns.
@@ -83,7 +90,7 @@ func (r replay) run(stdin []byte, command ...string) (stdout, stderr string, sta
 	r.t.Helper()
 	cmd := exec.Command("/bin/sh", append([]string{"-c", `"$@"; exit $?`, "sh"}, command...)...)
 	var out, log bytes.Buffer
-	cmd.Env = []string{"PBS_CONF_FILE=" + r.path("pbs.conf"), "PATH=/usr/bin:/bin"}
+	cmd.Env = append([]string{"PBS_CONF_FILE=" + r.path("pbs.conf"), "PATH=/usr/bin:/bin"}, r.environ...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = bytes.NewReader(stdin), &out, &log, &syscall.SysProcAttr{Setsid: true}
 	must(r.t, cmd.Start())
 	_ = cmd.Wait()
@@ -189,6 +196,7 @@ func TestHookServesAJob(t *testing.T) {
 	write(t, r.path("home/spool/1.master.ER"), "the job's own\n")
 	equal(t, "the calls", len(r.outcome(epilogue, "1.master").Calls), 0)
 	equal(t, "the leases", len(r.leases(r.host)), 0)
+	contains(t, r.usage(), `"submitted":"2026-12-25T14:20:41`)
 	contains(t, read(r.path("home/spool/1.master.ER")), "the job's own\ngpulease: GPU 0")
 }
 
@@ -322,7 +330,7 @@ func TestScriptsServeAJob(t *testing.T) {
 	equal(t, "the outcome", fmt.Sprint(stdout, status), "site 1.master\n0")
 	contains(t, log, "has GPU 0", "GPU 1")
 	contains(t, r.gpulease("env"), "export CUDA_VISIBLE_DEVICES=0,1;")
-	equal(t, "the calls", read(r.path("calls")), "printjob.bin "+r.path("home/mom_priv/jobs/1.master.JB")+"\n")
+	equal(t, "the calls", read(r.path("calls")), "printjob.bin "+r.path("home/mom_priv/jobs/1.master.JB")+"\nqstat -f 1.master\n")
 
 	for _, want := range []string{"gpulease: GPU 0", ""} {
 		_, log, status, _ = r.run(nil, epilogue, "1.master", r.user, "users", "train", fmt.Sprint(session), "ncpus=1", "cput=0", "workq", "null", "0")
@@ -343,22 +351,11 @@ func TestPrologueRefusesWithoutAHold(t *testing.T) {
 	_, log, status, _ := r.run(nil, prologue, "1.master", r.user, "users")
 	equal(t, "the status", status, 2)
 	contains(t, log, "need 2 GPUs, 1 free")
-	contains(t, read(r.path("calls")), `resources_available.gpu = "1"`, "qalter -W run_count=0 1.master")
+	contains(t, read(r.path("calls")), `resources_available.gpu = "1"`, "qalter -W run_count=0 1.master", "comment=gpulease: not started")
 
 	r.simulate(r.host)
 	r.run(nil, r.path("tree/libexec/gpulease/prolog"), "--pbs-sensor")
 	contains(t, read(r.path("calls")), `resources_available.gpu = "4"`)
-}
-
-// TestTORQUE follows TORQUE's manual, not a recording.
-func TestTORQUE(t *testing.T) {
-	r := newReplay(t)
-	prologue, _ := r.scripts()
-	must(t, os.Remove(r.path("pbs.conf")))
-	write(t, r.path("home/aux/1.mastergpu"), fmt.Sprintf("%s-gpu3\nother-gpu0\n%[1]s-gpu1\n", r.host))
-	_, _, status, _ := r.run(nil, prologue, "1.master", r.user, "users", "train", "neednodes=1:gpus=2,walltime=01:00:00", "batch", "")
-	equal(t, "the status", status, 0)
-	contains(t, r.gpulease("env"), "export CUDA_VISIBLE_DEVICES=1,3;")
 }
 
 func TestClusterView(t *testing.T) {

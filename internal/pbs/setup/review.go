@@ -87,7 +87,7 @@ func checkOtherCounters(f *doctor.Findings, at site) {
 			f.Fault(where, text, fmt.Sprintf("count GPUs under one name; or have jobs ask for %s as well, and add --force", count))
 		case counts:
 			f.Fault(where, text, fmt.Sprintf("set resource = %q in gpulease.toml on every host", name))
-		case at.isUncounted():
+		case have != nil && at.isUncounted():
 			f.Fault(where, fmt.Sprintf("jobs find GPUs by %s, which counts nothing, and a job that asks only for that gets no GPU", name),
 				fmt.Sprintf("have jobs ask for -l %s=1 as well, and add --force", count))
 		}

@@ -29,11 +29,11 @@ type definition struct {
 
 func definitions(r client.Resources) []definition {
 	return []definition{
-		{r.State(), "string", "h", false},
 		{r.Count(), "long", "nh", true},
 		{r.Memory(), "size", "h", true},
 		{r.Model(), "string_array", "h", true},
 		{r.Capability(), "float", "h", true},
+		{r.State(), "string", "h", false},
 	}
 }
 
@@ -75,9 +75,15 @@ func (p *planner) planServer() error {
 	if p.Split != nil {
 		needed = append(needed, kindDefinition())
 	}
-	p.define(needed[:1]) // the trial needs no more
-	p.planTrial()
-	p.define(needed[1:])
+	rest := needed
+	p.removeHook(trialHook) // of a run that was interrupted
+	if !p.Classic && !p.site.inFile && !p.site.hasHook() && len(p.site.vnodes) > 0 {
+		state := slices.IndexFunc(needed, func(d definition) bool { return d.name == p.names.State() })
+		p.define(needed[state : state+1])
+		p.planTrial()
+		rest = slices.Delete(slices.Clone(needed), state, state+1)
+	}
+	p.define(rest)
 	if p.site.inFile && len(p.steps) > 0 {
 		p.note("this server reads resources only as it starts: restart it (qterm -t quick; pbs_server), then run this again")
 		return nil

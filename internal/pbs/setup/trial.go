@@ -27,10 +27,6 @@ const (
 
 // planTrial comes before the first job can meet the hook. If a host fails, the step before it is taken back.
 func (p *planner) planTrial() {
-	p.removeHook(trialHook) // of a run that was interrupted
-	if p.Classic || p.site.inFile || p.site.hasHook() || len(p.site.vnodes) == 0 {
-		return
-	}
 	p.step("try the hook's program on each host, where no job meets it yet", "", func(ctx context.Context) error {
 		reports, err := p.tryHosts(ctx)
 		if err == nil {
