@@ -102,7 +102,7 @@ func applyEndings(stored *ledger.Ledger, endings []ending, p node.Probe) {
 		l.Worker = ledger.Worker{}
 		switch {
 		case e.left != "" || e.reset:
-		case len(l.GPUs) == 0:
+		case len(l.GPUs) == 0 || l.NeverRan: // there is no usage to record
 			stored.Drop(*l)
 		default:
 			l.State, l.Cgroups = ledger.Released, nil
