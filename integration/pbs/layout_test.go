@@ -11,6 +11,7 @@ func TestRealSplitNodes(t *testing.T) {
 	c := startCluster(t)
 	must(t, exec.Command("cp", "-r", "../../examples/split-nodes-pbs", c.path("example")).Run())
 	c.configure(read(c.path("example/gpulease.toml")))
+	contains(t, c.fails("master", "root", c.path("example/setup.sh")), "unset node node1,node2 resources_available.ncpus")
 	c.root("master", "qmgr -c 'unset node node1,node2 resources_available.ncpus'")
 	c.hurry()
 	before := c.root("master", snapshot)
@@ -18,12 +19,15 @@ func TestRealSplitNodes(t *testing.T) {
 		c.root(host, c.path("example/setup.sh")+" --apply")
 		contains(t, c.root(host, c.path("example/setup.sh")), "Nothing to change")
 	}
+	contains(t, c.root("node1", c.path("example/setup.sh")), "jobs with GPUs share ")
+	contains(t, c.root("node1", c.path("example/setup.sh")+" --gpu-vnode-mem 1G --apply"), "jobs with GPUs share 1024 MiB")
 	c.cron()
 	for _, host := range nodes() {
 		c.killMoM(host, "TERM")
 		c.startMoM(host)
 		c.offers(host+"[gpu]", "ngpus_cc", "8")
 	}
+	c.offers("node1[gpu]", "mem", "1048576kb")
 	layout := func(t *testing.T, c cluster) {
 		contains(t, c.output(c.alice("qsub -f "+c.path("example/gpu-job.sh"))), "with GPUs 0,1")
 		contains(t, c.output(c.alice("qsub -f "+c.path("example/cpu-job.sh"))), "with GPUs []")

@@ -146,6 +146,7 @@ func TestRealClassic(t *testing.T) {
 		id := c.alice(`A=$'\nexec_vnode = (node1:gpu=4)\n' qsub -f -v A -l gpu=1 $JOB`)
 		contains(t, c.output(id), "submit it without that variable")
 	})
+	classicSchedulingTests(c)
 	c.root("master", "qselect -x | xargs -r qdel -x")
 	c.setup("--undo")
 	equal(t, "the prologue", read(prologue), site)

@@ -98,14 +98,22 @@ func schedulingTests(c cluster) {
 	})
 }
 
+func classicSchedulingTests(c cluster) {
+	c.test("the reason in qstat", func(t *testing.T, c cluster) {
+		id := c.submit("-l gpu=2,gpu_mem=20gb,host=node1")
+		c.awaitAttribute(id, "comment", "gpulease: not started on node1: need 2 GPUs")
+		c.alice("qdel " + id)
+	})
+}
+
 func hookSchedulingTests(c cluster) {
 	c.test("the reason in qstat", func(t *testing.T, c cluster) {
 		id := c.submit("-l gpu=2,gpu_mem=20gb,host=node1")
 		c.awaitAttribute(id, "job_state", "W")
 		contains(t, c.alice("qstat -fw "+id), "alt_id = gpulease: not started on node1", "need 2 GPUs (20480 MiB), 1 free")
-		c.alice("qalter -l select=1:gpu=1 -a $(date +%Y%m%d%H%M.%S) " + id)
+		c.alice("qalter -l select=1:gpu=1:host=node1 -a $(date +%Y%m%d%H%M.%S) " + id)
 		c.output(id)
-		equal(t, "the reason after a start", c.attribute(id, "alt_id"), "")
+		equal(t, "the reason after a start", c.attribute(id, "alt_id"), "gpulease: started on node1")
 	})
 	c.test("a sister refuses a subjob", func(t *testing.T, c cluster) {
 		array := c.submit("-J 1-2 -l select=1:gpu=1:host=node1+1:gpu=2:gpu_mem=20gb:host=node2")

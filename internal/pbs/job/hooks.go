@@ -151,8 +151,8 @@ func launch(ctx context.Context, m *mom.Host, e event, a *answer) {
 		}
 		return
 	}
-	if e.primary() && e.attempts().RunVersion > 1 {
-		a.add("reason", "") // that of an earlier try
+	if tries := e.attempts(); e.primary() && tries.RunVersion > tries.RunCount && e.hasGPUs() {
+		a.add("reason", "gpulease: started on "+m.Vnode) // PBS cannot clear that of an earlier try
 	}
 	variables := l.Variables(m.Tree, client.RequeueVariable+"="+m.RequeueFile(l.Job), client.RunVariable+"="+l.Run)
 	for _, name := range variables.Remove {

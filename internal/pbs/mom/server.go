@@ -71,6 +71,9 @@ func (m *Host) Rename(ctx context.Context, l ledger.Lease) {
 	if account, unknown := proc.FindAccount(l.User); err != nil && unknown == nil && account.UID != os.Geteuid() {
 		err = m.Conf.Rename(ctx, id, name, account.Credential()) // root is an operator only under the classic scripts
 	}
+	if err == nil {
+		err = m.RecordName(ctx, l, name)
+	}
 	if err != nil {
 		l.Logf(syslog.Warn, "it is not renamed to %s: %v", name, err)
 	}
