@@ -21,7 +21,8 @@ func BenchmarkJob(b *testing.B) {
 	c.prepareCgroups()
 	c.configure(`resource = "ngpus"`)
 	write(b, c.path("stamp"), "#!/bin/sh\ndate +%s%N >"+c.path("marks/stamp")+"\n")
-	c.root("master", `gpulease setup pbs --apply && qmgr -c 'set hook gpulease freq=3000' && qmgr -c 'set server scheduling=false,operators+=root@node1' &&
+	c.root("master", `gpulease setup pbs --apply && qmgr -c 'set hook gpulease freq=3000' &&
+		qmgr -c 'set server scheduling=false,operators+=root@node1' &&
 		qmgr -c 'create hook empty event=execjob_begin' && echo pass | qmgr -c 'import hook empty application/x-python default -'`)
 	c.configureCgroups(true, true)
 	c.startCgroups()
@@ -35,7 +36,8 @@ func BenchmarkJob(b *testing.B) {
 			}
 			c.root("node1", "cd /var/spool/pbs/mom_priv; rm -f prologue epilogue")
 			if way == "classic" {
-				c.root("node1", fmt.Sprintf("cd /var/spool/pbs/mom_priv; ln -s %s/prolog prologue; ln -s %[1]s/epilog epilogue", c.path("tree/libexec/gpulease")))
+				c.root("node1", fmt.Sprintf("cd /var/spool/pbs/mom_priv; ln -s %s/prolog prologue; ln -s %[1]s/epilog epilogue",
+					c.path("tree/libexec/gpulease")))
 			}
 			c.root("master", "sleep 1") // enabling a hook starts its periodic event
 			for range jobsPerTurn {

@@ -65,11 +65,14 @@ func (c cluster) configureCgroups(devices, narrow bool) {
 		allow = `"c 1:* rwm", "c 5:* rwm"`
 	}
 	content := fmt.Sprintf(`{"cgroup_prefix": "pbs_jobs", "nvidia-smi": %q, "use_hyperthreads": true, "cgroup": {
-		"cpuacct": {"enabled": true}, "cpuset": {"enabled": true}, "devices": {"enabled": %v, "allow": [%s]}}}`+"\n", c.path("nvidia-smi"), devices, allow)
+		"cpuacct": {"enabled": true}, "cpuset": {"enabled": true},
+		"devices": {"enabled": %v, "allow": [%s]}}}`+"\n", c.path("nvidia-smi"), devices, allow)
 	write(c.t, c.path("cgroups.json"), content)
 	c.root("master", "qmgr -c 'import hook pbs_cgroups application/x-config default "+c.path("cgroups.json")+"'")
 	for _, host := range nodes() {
-		eventually(c.t, "the configuration's copy", func() bool { return read(c.path("pbs", host, "spool/mom_priv/hooks/pbs_cgroups.CF")) == content })
+		eventually(c.t, "the configuration's copy", func() bool {
+			return read(c.path("pbs", host, "spool/mom_priv/hooks/pbs_cgroups.CF")) == content
+		})
 	}
 }
 

@@ -50,7 +50,8 @@ func startCluster(t testing.TB) cluster {
 	t.Cleanup(func() {
 		defer held.Close()
 		if t.Failed() {
-			out, _ := c.try("master", "root", "qstat -xtsw | tail -n 60; pbsnodes -av | grep -E '^[a-z]|gpu|state'; tail -n 25 node?/spool/mom_logs/*")
+			out, _ := c.try("master", "root",
+				"qstat -xtsw | tail -n 60; pbsnodes -av | grep -E '^[a-z]|gpu|state'; tail -n 25 node?/spool/mom_logs/*")
 			t.Log(out)
 		}
 		c.stopCluster()
@@ -188,7 +189,8 @@ func (c cluster) hurry() { c.root("master", "qmgr -c 'set server scheduler_itera
 // cron stands in for the daemon: it runs each host's line every two seconds.
 func (c cluster) cron() {
 	for _, host := range nodes() {
-		c.root(host, `setsid sh -c 'while sleep 2; do test -e ../cron-off || sed -n "s/^\*.* root //p" /etc/cron.d/gpulease | sh; done' </dev/null >/dev/null 2>&1 &`)
+		c.root(host, `setsid sh -c 'while sleep 2; do test -e ../cron-off || sed -n "s/^\*.* root //p" /etc/cron.d/gpulease | sh
+			done' </dev/null >/dev/null 2>&1 &`)
 	}
 }
 

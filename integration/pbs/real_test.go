@@ -39,8 +39,10 @@ func TestRealHook(t *testing.T) {
 	})
 	c.test("a job's variables and root", func(t *testing.T, c cluster) {
 		c.spyOnRoot("epilogue")
-		c.submitWithHarmfulVariables("-l select=1:gpu=1:host=node1+1:gpu=1:host=node2", "pbsdsh -- /bin/true; pbs_attach -j $PBS_JOBID /bin/true")
-		c.rootGotNoneOfThem("node1 prolog begin", "node1 prolog launch", "node1 prolog attach", "node1 prolog epilogue", "node1 check", "node1 epilogue",
+		c.submitWithHarmfulVariables("-l select=1:gpu=1:host=node1+1:gpu=1:host=node2",
+			"pbsdsh -- /bin/true; pbs_attach -j $PBS_JOBID /bin/true")
+		c.rootGotNoneOfThem("node1 prolog begin", "node1 prolog launch", "node1 prolog attach", "node1 prolog epilogue", "node1 check",
+			"node1 epilogue",
 			"node2 prolog begin", "node2 prolog launch", "node2 prolog epilogue", "node2 check")
 	})
 	c.test("two hosts", func(t *testing.T, c cluster) {
@@ -76,7 +78,8 @@ func TestRealHook(t *testing.T) {
 	})
 	c.test("a later hook rejects", func(t *testing.T, c cluster) {
 		c.root("master", `qmgr -c 'create hook later event=execjob_begin,order=950'
-			echo 'import pbs; pbs.event().job.delete(); pbs.event().reject("no")' | qmgr -c 'import hook later application/x-python default -'`)
+			echo 'import pbs; pbs.event().job.delete(); pbs.event().reject("no")' |
+				qmgr -c 'import hook later application/x-python default -'`)
 		defer c.enable("later", false)
 		c.enable("later", true)
 		id := c.submit("-l gpu=4,host=node1")
@@ -316,7 +319,8 @@ func qwrapTests(c cluster) {
 	})
 	c.test("qwrap resubmits", func(t *testing.T, c cluster) {
 		c.simulate("node1", 0, 1, 2, 3)
-		write(t, c.path("again.sh"), "#!/bin/sh\n#PBS -l walltime=1:00:00\n"+qwrap+" --delay 3s sh -c 'echo \"ran [$A] $PBS_O_WORKDIR\"'\n")
+		write(t, c.path("again.sh"), "#!/bin/sh\n#PBS -l walltime=1:00:00\n"+
+			qwrap+" --delay 3s sh -c 'echo \"ran [$A] $PBS_O_WORKDIR\"'\n")
 		first := c.alice(`A='x, "y" z' qsub -f -N again -A 'my account' -j oe -V -l host=node1,mem=1gb ` + c.path("again.sh"))
 		out := c.output(first)
 		c.simulate("node1")
@@ -340,7 +344,10 @@ func qwrapTests(c cluster) {
 		id := c.alice("qwrap --busy requeue --delay 5s submit -f -r n -l host=node1 $JOB")
 		array := c.alice("qwrap submit -f -J 1-2 -l host=node1 $JOB")
 		eventually(t, "the job to be put off", func() bool { return c.attribute(id, "job_state") == "W" })
-		eventually(t, "a subjob's second run", func() bool { v := c.attribute(subjob(array, 1), "run_version"); return v != "" && v != "1" })
+		eventually(t, "a subjob's second run", func() bool {
+			v := c.attribute(subjob(array, 1), "run_version")
+			return v != "" && v != "1"
+		})
 		c.simulate("node1")
 		for _, id := range []string{id, subjob(array, 1), subjob(array, 2)} {
 			contains(t, c.started(id, 1), "GPU-node1")

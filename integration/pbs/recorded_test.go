@@ -73,7 +73,8 @@ func newReplay(t *testing.T) replay {
 	for name, answer := range map[string]string{
 		"qmgr": `case "$2" in "list server") cat server.txt;; "list hook") cat hooks.txt;; import*) cat >../hook.py;;
 			"") cat >>../calls;; esac`,
-		"pbsnodes": "cat pbsnodes.txt", "qselect": "echo 5.master", "qstat": "cat qstat-f.txt", "printjob.bin": "cat printjob.txt", "qalter": "",
+		"pbsnodes": "cat pbsnodes.txt", "qselect": "echo 5.master", "qstat": "cat qstat-f.txt",
+		"printjob.bin": "cat printjob.txt", "qalter": "",
 	} {
 		r.answer(name, answer)
 	}
@@ -82,7 +83,8 @@ func newReplay(t *testing.T) replay {
 
 // answer makes a client log its call, and run a command among the recordings.
 func (r replay) answer(client, command string) {
-	write(r.t, r.path("exec/bin", client), fmt.Sprintf("#!/bin/sh\ncd %s\necho %s \"$@\" >>../calls\n%s\n", r.path("recorded"), client, command))
+	write(r.t, r.path("exec/bin", client),
+		fmt.Sprintf("#!/bin/sh\ncd %s\necho %s \"$@\" >>../calls\n%s\n", r.path("recorded"), client, command))
 }
 
 // run starts a command as the MoM does: from a parent with a session of its own, whose id it returns.
@@ -333,7 +335,8 @@ func TestScriptsServeAJob(t *testing.T) {
 	equal(t, "the calls", read(r.path("calls")), "printjob.bin "+r.path("home/mom_priv/jobs/1.master.JB")+"\nqstat -f 1.master\n")
 
 	for _, want := range []string{"gpulease: GPU 0", ""} {
-		_, log, status, _ = r.run(nil, epilogue, "1.master", r.user, "users", "train", fmt.Sprint(session), "ncpus=1", "cput=0", "workq", "null", "0")
+		_, log, status, _ = r.run(nil, epilogue, "1.master", r.user, "users", "train", fmt.Sprint(session), "ncpus=1", "cput=0", "workq",
+			"null", "0")
 		contains(t, log, want)
 		equal(t, "the status, and the leases", status+len(r.leases(r.host)), 0)
 	}

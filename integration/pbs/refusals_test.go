@@ -79,7 +79,8 @@ func TestHookKeepsNamesTrue(t *testing.T) {
 func TestSetupRefusesBeforeAnyChange(t *testing.T) {
 	r := newReplay(t)
 	r.answer("pbsnodes", "sed '/gpu_/d; s/[.]gpu /.ngpus /' pbsnodes.txt")
-	contains(t, r.gpulease("setup", "pbs", "--apply"), "nothing is changed", "node1, node2: GPUs are counted as ngpus", `resource = "ngpus"`)
+	contains(t, r.gpulease("setup", "pbs", "--apply"), "nothing is changed", "node1, node2: GPUs are counted as ngpus",
+		`resource = "ngpus"`)
 	equal(t, "something was created", strings.Contains(read(r.path("calls")), "create"), false)
 	contains(t, r.gpulease("doctor"), "FAULT  node1, node2: GPUs are counted as ngpus")
 	contains(t, r.gpulease("setup", "pbs", "--force"), "note: node1, node2: GPUs are counted as ngpus", "Add --apply")

@@ -30,7 +30,9 @@ func (s site) usage() (records string) {
 
 func (c cluster) awaitAttribute(id, name, part string) {
 	c.t.Helper()
-	eventually(c.t, fmt.Sprintf("%q in the %s of %s", part, name, id), func() bool { return strings.Contains(c.attribute(id, name), part) })
+	eventually(c.t, fmt.Sprintf("%q in the %s of %s", part, name, id), func() bool {
+		return strings.Contains(c.attribute(id, name), part)
+	})
 }
 
 // schedulingTests hold for both ways in.

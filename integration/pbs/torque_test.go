@@ -152,7 +152,8 @@ func TestTorqueSetupAndDoctor(t *testing.T) {
 	r := newTorque(t)
 	gpulease, sister := r.path("tree/bin/gpulease"), r.path("home/mom_priv/prologue.parallel")
 	must(t, os.Remove(sister))
-	contains(t, r.inPrivateEtc(gpulease+" doctor"), "prologue.parallel does not run gpulease's prolog", "without /etc/csh/login.d/gpulease.csh")
+	contains(t, r.inPrivateEtc(gpulease+" doctor"), "prologue.parallel does not run gpulease's prolog",
+		"without /etc/csh/login.d/gpulease.csh")
 
 	r.answer("qmgr", "echo 'set server scheduling = True'")
 	contains(t, r.inPrivateEtc(gpulease+" setup pbs --apply"), "nothing is changed", "set server operators += root@")
@@ -175,7 +176,8 @@ func TestTorqueSetupAndDoctor(t *testing.T) {
 
 func TestTorqueClusterView(t *testing.T) {
 	r := newTorque(t)
-	r.answer("qstat", "sed 's/job_state = C/job_state = R/' torque-qstat-f.txt; sed 's/job_state = C/job_state = Q/;s/11/12/' torque-qstat-f.txt")
+	r.answer("qstat", "sed 's/job_state = C/job_state = R/' torque-qstat-f.txt;"+
+		"sed 's/job_state = C/job_state = Q/;s/11/12/' torque-qstat-f.txt")
 	contains(t, strings.Join(strings.Fields(r.gpulease("status", "--cluster", "--json")), ""),
 		`"host":"node1"`, `{"label":"0","state":"leased","model":"","job":"11.master","user":"alice"`, `"job":"12.master"`, `"gpus":2`)
 }
@@ -191,11 +193,13 @@ func TestTorqueQwrap(t *testing.T) {
 	write(t, r.path("home/aux/7.master"), "node2\nnode2\nnode1\n")
 	write(t, r.path("home/aux/7.mastergpu"), "node2-gpu0\nnode10-gpu1\nnode1-gpu2\n")
 	job := []string{"env", "PBS_JOBID=7.master", "PBS_ENVIRONMENT=PBS_BATCH", "PBS_NODEFILE=" + r.path("home/aux/7.master")}
-	stdout, stderr, _, _ := r.run(nil, append(job, "PBS_NODENUM=1", "PBS_GPUFILE="+r.path("home/aux/7.mastergpu"), "sh", r.path("job.sh"), "F")...)
+	stdout, stderr, _, _ := r.run(nil,
+		append(job, "PBS_NODENUM=1", "PBS_GPUFILE="+r.path("home/aux/7.mastergpu"), "sh", r.path("job.sh"), "F")...)
 	contains(t, stdout+stderr, "[it's\ntwo lines] [F] on 2\n")
 
 	must(t, os.Remove(r.path("home/aux/7.mastergpu")))
-	script := fmt.Sprintf("%s 7.master %s users cpu nodes=1 batch '' && %s true", r.path("home/mom_priv/prologue"), r.user, r.path("tree/bin/qwrap"))
+	script := fmt.Sprintf("%s 7.master %s users cpu nodes=1 batch '' && %s true", r.path("home/mom_priv/prologue"), r.user,
+		r.path("tree/bin/qwrap"))
 	_, stderr, _, _ = r.run(nil, append(job, "sh", "-c", script+"; exit")...)
 	contains(t, stderr, "submit it with -l nodes=1:gpus=1")
 }

@@ -33,7 +33,7 @@ func commentOption(what string, cause error) []string {
 func (s script) alter(options ...string) {
 	ctx, cancel := context.WithTimeout(context.Background(), mom.ServerPatience)
 	defer cancel()
-	if _, err := s.Conf.Call(ctx, "qalter", append(options, s.args[0])...); err != nil {
+	if _, err := s.Conf.Call(ctx, "qalter", append(options, s.Conf.RecordOf(s.args[0]))...); err != nil {
 		ledger.Owner{Job: s.args[0], User: s.args[1]}.Logf(syslog.Warn, "qstat does not show why it is not started: %v", err)
 	}
 }

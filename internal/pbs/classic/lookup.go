@@ -86,7 +86,7 @@ func parseAttributes(out, indent string) (map[string]string, error) {
 		name, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " = ")
 		if name, ok := strings.CutPrefix(name, indent); ok && slices.Contains(wanted, name) {
 			if old, twice := values[name]; twice && old != value {
-				return nil, fmt.Errorf("%w: a variable has a line that starts with %q, like PBS's own record; submit it without that variable",
+				return nil, fmt.Errorf("%w: a variable has a line that starts with %q, like PBS's own; submit it without that variable",
 					mom.ErrRequest, name+" = ")
 			}
 			values[name] = value

@@ -21,7 +21,8 @@ import (
 // readTorqueJob reads the arguments of TORQUE's prologue, and its grant for this host.
 func (s script) readTorqueJob(ctx context.Context) (facts jobFacts, err error) {
 	if len(s.args) < 5 {
-		return facts, fmt.Errorf("there is no %s, and the arguments are not TORQUE's; put PBS_CONF_FILE into pbs_environment", client.ConfFile())
+		return facts, fmt.Errorf("there is no %s, and the arguments are not TORQUE's; put PBS_CONF_FILE into pbs_environment",
+			client.ConfFile())
 	}
 	id, limits := s.args[0], client.Split(s.args[4], ',')
 	facts.name = s.args[3]
@@ -42,7 +43,8 @@ func nodesOf(limits []string) string {
 // torqueRequest follows TORQUE's grant where it has made one. Else it reads the limits: "gpu=2" or "nodes=1:ppn=2:gpus=2".
 func torqueRequest(limits []string, grants []client.Grant, node string, r client.Resources) (place.Request, error) {
 	firstNode := client.Split(client.Split(nodesOf(limits), '+')[0], ':')
-	count, err := client.ParseCount(cmp.Or(client.ValueOf(firstNode, "gpus"), client.ValueOf(limits, r.Count()), client.ValueOf(limits, "gpus")))
+	count, err := client.ParseCount(cmp.Or(client.ValueOf(firstNode, "gpus"), client.ValueOf(limits, r.Count()),
+		client.ValueOf(limits, "gpus")))
 	granted := client.GrantedOn(grants, node)
 	switch {
 	case len(granted) > 0:
@@ -55,14 +57,16 @@ func torqueRequest(limits []string, grants []client.Grant, node string, r client
 		return place.Request{}, fmt.Errorf("%w: %w", mom.ErrRequest, err)
 	}
 	if generic := genericGPUs(limits, r); count == 0 && generic > 0 {
-		return place.Request{}, fmt.Errorf("%w: TORQUE grants no GPU for -l gpus=%d or -l gres=; write -l nodes=1:gpus=%[2]d", mom.ErrRequest, generic)
+		return place.Request{}, fmt.Errorf("%w: TORQUE grants no GPU for -l gpus=%d or -l gres=; write -l nodes=1:gpus=%[2]d",
+			mom.ErrRequest, generic)
 	}
 	return place.Request{Count: count}, nil
 }
 
 // genericGPUs reads "gres=gpus:2", which is what qsub makes of -l gpus=2.
 func genericGPUs(limits []string, r client.Resources) int {
-	for entry := range strings.FieldsFuncSeq(client.ValueOf(limits, "gres"), func(c rune) bool { return c == '%' || c == '+' || c == ';' }) {
+	isSeparator := func(c rune) bool { return strings.ContainsRune("%+;", c) }
+	for entry := range strings.FieldsFuncSeq(client.ValueOf(limits, "gres"), isSeparator) {
 		name, count, _ := strings.Cut(entry, ":")
 		if slices.Contains([]string{"gpu", "gpus", r.Count()}, strings.ToLower(name)) {
 			return client.Number(cmp.Or(count, "1"))
@@ -90,7 +94,8 @@ func (s script) sisterRequest(ctx context.Context, limits []string) (place.Reque
 		return client.SameNode(client.NodeAt(entry, 0), node)
 	})
 	if node == "" || !isListed || values["exec_gpus"] == "" {
-		return place.Request{}, fmt.Errorf("qstat -f shows no GPUs for it, or this node is not among %q", text.Cut(values["exec_host"], 80))
+		return place.Request{}, fmt.Errorf("qstat -f shows no GPUs for it, or this node is not among %q",
+			text.Cut(values["exec_host"], 80))
 	}
 	granted := client.GrantedOn(client.ParseGrants(values["exec_gpus"]), node)
 	return place.Request{Count: len(granted), Only: granted}, nil

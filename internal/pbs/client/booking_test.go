@@ -46,7 +46,8 @@ func TestShare(t *testing.T) {
 }
 
 func TestParseSize(t *testing.T) {
-	for value, want := range map[string]int64{"20gb": 20480, "20G": 20480, "31457280kb": 30720, "1": 1, "0b": 0, "1mw": 8, "1tb": 1 << 20} {
+	sizes := map[string]int64{"20gb": 20480, "20G": 20480, "31457280kb": 30720, "1": 1, "0b": 0, "1mw": 8, "1tb": 1 << 20}
+	for value, want := range sizes {
 		got, err := ParseSize(value)
 		pbstest.Same(t, got, want)
 		pbstest.Same(t, err, nil)

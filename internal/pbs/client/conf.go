@@ -166,13 +166,14 @@ func IsJobID(id string) bool {
 // IsSubjob reports whether an id is of an array.
 func IsSubjob(id string) bool { return strings.Contains(id, "[") }
 
-// ArrayOf returns 12[].server for 12[3].server, and any other id as it is.
-func ArrayOf(id string) string {
+// RecordOf names the job that has a job's attributes. Under PBS a subjob's are its array's: 12[].server for 12[3].server.
+func (c Conf) RecordOf(id string) string {
 	number, rest, isSubjob := strings.Cut(id, "[")
-	if _, server, _ := strings.Cut(rest, "]"); isSubjob {
-		return number + "[]" + server
+	if !isSubjob || c.Dialect == TORQUE {
+		return id
 	}
-	return id
+	_, server, _ := strings.Cut(rest, "]")
+	return number + "[]" + server
 }
 
 // IsReservation reports whether a queue is one that PBS has made for a reservation, such as R12.

@@ -47,8 +47,8 @@ func Answer(ctx context.Context, in io.Reader, out, log io.Writer) error {
 	}
 	m.Vnode = e["node"]
 	if m.Names.Count() != e["resource"] {
-		m.Broken = cmp.Or(m.Broken, fmt.Errorf("the hook serves the resource %s, but the configuration names %s; run gpulease setup pbs --apply",
-			e["resource"], m.Names))
+		const mismatch = "the hook serves the resource %s, but the configuration names %s; run gpulease setup pbs --apply"
+		m.Broken = cmp.Or(m.Broken, fmt.Errorf(mismatch, e["resource"], m.Names))
 		m.Names = client.Resources(e["resource"])
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(m.Hooks().Find(client.HookName).Alarm()-mom.AlarmMargin, time.Second))

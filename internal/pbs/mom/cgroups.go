@@ -107,7 +107,7 @@ func (m *Host) FollowCgroups(job *hook.Job) error {
 		return fmt.Errorf("%s; %s", problem, fix)
 	}
 	if c.Assigns(m.Names) {
-		return errors.New("pbs_cgroups has granted the job no GPU; its hook must come first in order, and knows no vnode named like host[gpu]")
+		return errors.New("pbs_cgroups has granted the job no GPU; its hook must come first, and knows no vnode named like host[gpu]")
 	}
 	return nil
 }

@@ -18,14 +18,11 @@ import (
 // ServerPatience is how long a starting job waits for a call to the server.
 const ServerPatience = 3 * time.Second
 
-// askServer returns a record without values if the server does not tell. A subjob's is that of its array.
+// askServer returns a record without values if the server does not tell.
 func (m *Host) askServer(ctx context.Context, id string) client.Record {
 	ctx, cancel := context.WithTimeout(ctx, ServerPatience)
 	defer cancel()
-	if m.Conf.Dialect == client.PBS {
-		id = client.ArrayOf(id)
-	}
-	jobs, _ := m.Conf.Jobs(ctx, id)
+	jobs, _ := m.Conf.Jobs(ctx, m.Conf.RecordOf(id))
 	if len(jobs) == 0 {
 		return client.Record{}
 	}
@@ -50,16 +47,15 @@ func (m *Host) CheckUnbooked(ctx context.Context, id, placement string) error {
 	if count <= 0 || values["Resource_List.nodes"] == "" {
 		return nil
 	}
-	return fmt.Errorf("%w: PBS books no GPU for -l %s=%d beside -l nodes=; ask for the GPUs of each chunk, as in -l select=1:ncpus=2:%[2]s=%[3]d",
+	return fmt.Errorf("%w: PBS books no GPU for -l %s=%d beside -l nodes=; put it into a chunk, as in -l select=1:ncpus=2:%[2]s=%[3]d",
 		ErrRequest, m.Names, count)
 }
 
 // Rename gives a job that starts a name that tells of no other GPUs than its own. Subjobs have
 // their array's name, so that can only lose its GPUs.
 func (m *Host) Rename(ctx context.Context, l ledger.Lease) {
-	id, name := l.Job, m.NewName(l)
-	if name != "" && client.IsSubjob(id) && m.Conf.Dialect == client.PBS {
-		id = client.ArrayOf(id)
+	id, name := m.Conf.RecordOf(l.Job), m.NewName(l)
+	if id != l.Job {
 		_, name = place.SplitName(name)
 	}
 	if name == "" || name == l.Name {

@@ -111,7 +111,8 @@ func (p *planner) planQueues() error {
 			p.qmgr("create the queue "+q.name, fmt.Sprintf("create queue %s queue_type=%s", q.name, q.kind),
 				func(m *undoRecord) { m.Queues = client.SortedSet(m.Queues, q.name) })
 		} else if !slices.Contains(p.undo.Queues, q.name) {
-			return fmt.Errorf("the site has a queue %s of its own; delete it, or leave out --split-nodes and build the layout by hand", q.name)
+			return fmt.Errorf("the site has a queue %s of its own; delete it, or leave out --split-nodes and build the layout by hand",
+				q.name)
 		}
 		p.setAttributes("set the limits of "+q.name, "queue", q.name, have, q.attributes, func(m *undoRecord) {
 			limits := map[string]map[string]string{q.name: {}}
@@ -124,7 +125,9 @@ func (p *planner) planQueues() error {
 		})
 	}
 	if before := p.site.server.Values["default_queue"]; before != routingQueue {
-		p.qmgr("route every job by its request", "set server default_queue="+routingQueue, func(m *undoRecord) { m.DefaultQueue = &before })
+		p.qmgr("route every job by its request", "set server default_queue="+routingQueue, func(m *undoRecord) {
+			m.DefaultQueue = &before
+		})
 		p.note("run the same command on each execution host, which defines its vnodes; until then, jobs wait")
 	}
 	return nil

@@ -26,7 +26,8 @@ func TestStoredFormats(t *testing.T) {
 		undoFile(conf): `{"version":1,"resources":["gpu"],"scheduled":["gpu"],"operators":["root@n1"],` +
 			`"queues":["gpuq"],"default_queue":"workq","cycle":"600"}`,
 	} {
-		pbstest.Same(t, errors.Join(os.MkdirAll(path[:strings.LastIndex(path, "/")], 0o755), os.WriteFile(path, []byte(content), 0o644)), nil)
+		pbstest.Same(t, errors.Join(os.MkdirAll(path[:strings.LastIndex(path, "/")], 0o755), os.WriteFile(path, []byte(content), 0o644)),
+			nil)
 	}
 	want := hook.Notes{Version: 1, Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Config: new(""), Problem: "none"}
 	pbstest.Same(t, hook.ReadNotes(h.NotesFile()), want)
@@ -69,7 +70,8 @@ func BenchmarkCluster(b *testing.B) {
 		jobs := strings.Repeat(pbstest.Recorded(b, "qstat-f.txt"), hosts)
 		b.Run(fmt.Sprint(hosts, " hosts"), func(b *testing.B) {
 			for b.Loop() {
-				c := status.Cluster{Hosts: hostsOf(client.ParseRecords(vnodes.String()), "gpu"), Waiting: waitersOf(client.ParseRecords(jobs), "gpu")}
+				c := status.Cluster{Hosts: hostsOf(client.ParseRecords(vnodes.String()), "gpu"),
+					Waiting: waitersOf(client.ParseRecords(jobs), "gpu")}
 				if c.Print(io.Discard, time.Now(), false); len(c.Hosts) != hosts || len(c.Waiting) != hosts {
 					b.Fatal("hosts or jobs are missing")
 				}

@@ -82,7 +82,8 @@ func checkOtherCounters(f *doctor.Findings, at site) {
 		text, where := fmt.Sprintf("GPUs are counted as %s, and a job that asks only for that gets no GPU", name), someOf(offered[name])
 		switch {
 		case counts && at.isSetUp(): // it may be a quota beside our own count
-			f.Warn(where, text, fmt.Sprintf("have jobs ask for %s as well, or undo the set-up and set resource = %q in gpulease.toml", count, name))
+			f.Warn(where, text, fmt.Sprintf("have jobs ask for %s as well, or undo the set-up and set resource = %q in gpulease.toml",
+				count, name))
 		case counts && len(offered[count]) > 0:
 			f.Fault(where, text, fmt.Sprintf("count GPUs under one name; or have jobs ask for %s as well, and add --force", count))
 		case counts:
@@ -122,13 +123,19 @@ func checkQueues(f *doctor.Findings, at site) {
 		switch unasked := fmt.Sprintf("a job that names no GPU gets resources_max.%s, which is %s", count, most); {
 		case !isExecution:
 		case byDefault == "" && client.Number(most) > 0 && client.IsReservation(q.Name):
-			f.Warn(topic, unasked, fmt.Sprintf("submit such jobs with -l %s=0, or run: qmgr -c 'set server resources_default.%[1]s=0'", count))
+			f.Warn(topic, unasked, fmt.Sprintf("add -l %s=0 to such jobs, or run: qmgr -c 'set server resources_default.%[1]s=0'", count))
 		case byDefault == "" && client.Number(most) > 0:
-			f.Fault(topic, unasked, fmt.Sprintf("qmgr -c 'set queue %s resources_default.%s=0'", q.Name, count))
+			f.Fault(topic, unasked,
+				fmt.Sprintf("qmgr -c 'set queue %s resources_default.%s=0', or give it the number that such jobs need", q.Name, count))
 		case client.Number(byDefault) > 0 && inChunks == "":
-			f.Warn(topic, fmt.Sprintf("its default of %s=%s is lost on a job with -l select=, and ends one with -l nodes=", count, byDefault),
+			report := f.Fault
+			if at.isSetUp() {
+				report = f.Warn
+			}
+			report(topic, fmt.Sprintf("its default of %s=%s gives no GPU to a job with -l select= or -l nodes=", count, byDefault),
 				fmt.Sprintf("qmgr -c 'set queue %s default_chunk.%s=%s'", q.Name, count, byDefault))
-		case rival.IsGPUName(q.Name) && at.isUncounted() && inChunks == "" && !slices.Contains(at.undo.Queues, q.Name) && !at.countsOther():
+		case rival.IsGPUName(q.Name) && at.isUncounted() && inChunks == "" && !slices.Contains(at.undo.Queues, q.Name) &&
+			!at.countsOther():
 			f.Fault(topic, "its name suggests that its jobs use GPUs without asking for them, and they would see none",
 				fmt.Sprintf("add --force, and then run: qmgr -c 'set queue %s default_chunk.%s=1'", q.Name, count))
 		}
@@ -202,7 +209,8 @@ func checkSplit(f *doctor.Findings, at site) {
 	}
 	for _, q := range at.queues {
 		isOurs := slices.Contains([]string{cpuQueue, gpuQueue}, q.Name) || client.IsReservation(q.Name)
-		if !isOurs && q.Is("enabled") && strings.EqualFold(q.Values["queue_type"], "execution") && q.Values["default_chunk."+kindResource] == "" {
+		if !isOurs && q.Is("enabled") && strings.EqualFold(q.Values["queue_type"], "execution") &&
+			q.Values["default_chunk."+kindResource] == "" {
 			f.Warn("queue "+q.Name, "its jobs can take the cores that are meant to drive the GPUs",
 				fmt.Sprintf("after set-up, run: qmgr -c 'set queue %s default_chunk.%s=cpu'", q.Name, kindResource))
 		}

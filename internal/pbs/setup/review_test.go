@@ -49,7 +49,7 @@ func TestReview(t *testing.T) {
 		{server: "resources_max.gpu=4", queues: queue, want: "FAULT queue q: a job that names no GPU"},
 		{server: "resources_default.gpu=0", queues: queue + "resources_max.gpu=4"},
 		{queues: "R7: queue_type=Execution resources_max.gpu=4", want: "warn queue R7: a job that names no GPU"},
-		{queues: queue + "resources_default.gpu=1", want: "warn queue q: its default of gpu=1"},
+		{queues: queue + "resources_default.gpu=1", want: "FAULT queue q: its default of gpu=1"},
 		{queues: queue + "resources_default.gpu=1 default_chunk.gpu=1"},
 		{queues: "gpuq: queue_type=Execution", want: "FAULT queue gpuq: its name suggests"},
 		{hook: `e.job.Variable_List["CUDA_VISIBLE_DEVICES"] = pick()`, want: "FAULT hook site: it assigns GPUs too"},
@@ -59,7 +59,7 @@ func TestReview(t *testing.T) {
 		{queues: queue + "Priority=150", want: "warn queue q: an urgent job waits"},
 		{queues: queue + "Priority=150", order: "R", want: "ok queue q: an urgent job can take"},
 		{queues: queue + "Priority=150", order: "R 80 SR", want: "warn queue q: an urgent job waits"},
-		{server: "pbs_version=14.1", queues: queue + "Priority=150", want: "FAULT queue q: an urgent job and the one that it suspends go round"},
+		{server: "pbs_version=14.1", queues: queue + "Priority=150", want: "FAULT queue q: an urgent job and the one that"},
 		{vnodes: "n: pcpus=32 has.ncpus=16", choice: choice{split: true}, want: "FAULT n: ncpus was set with qmgr"},
 		{queues: queue + "enabled=True", choice: choice{split: true}, want: "warn queue q: its jobs can take the cores"},
 	} {
@@ -78,7 +78,8 @@ func TestReviewTrial(t *testing.T) {
 	at := site{names: "gpu", vnodes: records("a: has.gpu=1; b: has.gpu=1; cpu1:; cpu2:; mute:; off: state=down; over: has.gpu=2")}
 	answers := records("a: has.gpu_state=v1/0~free; b: has.gpu_state=absent; cpu1: has.gpu_state=absent; cpu2: has.gpu_state=absent;" +
 		"over: has.gpu_state=v1/0~free")
-	pbstest.Same(t, summary(reviewTrial(at, factsByHost(answers, "gpu"), "/usr")), `FAULT b: gpulease is not installed there, so it takes no GPU job
+	got := summary(reviewTrial(at, factsByHost(answers, "gpu"), "/usr"))
+	pbstest.Same(t, got, `FAULT b: gpulease is not installed there, so it takes no GPU job
 warn cpu1, cpu2: gpulease is not installed there, so it takes no GPU job
 FAULT mute: it did not run the hook, so it might start no job
 warn off: it is down, so it was not tried

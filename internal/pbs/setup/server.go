@@ -195,7 +195,8 @@ func unscheduled(needed []definition, scheduled []string) (missing []string) {
 func (p *planner) schedule(needed []definition) error {
 	scheduled, _, end := scheduledResources(client.ReadText(p.conf.SchedConfig()))
 	if end == 0 {
-		return fmt.Errorf(`%s has no "resources:" line; add one, such as: resources: "ncpus, mem, arch, host, vnode"`, p.conf.SchedConfig())
+		return fmt.Errorf(`%s has no "resources:" line; add one, such as: resources: "ncpus, mem, arch, host, vnode"`,
+			p.conf.SchedConfig())
 	}
 	if missing := unscheduled(needed, scheduled); len(missing) > 0 {
 		p.editScheduled("add "+strings.Join(missing, ", ")+" to",
@@ -237,7 +238,7 @@ func (p *planner) removeHook(name string) {
 func (p *planner) prepareForScripts() {
 	p.removeHook(client.HookName)
 	if missing := missingOperators(p.site.server, p.site.vnodes); len(missing) > 0 {
-		p.qmgr("let root on each execution host publish its GPU count", fmt.Sprintf("set server operators += %q", strings.Join(missing, ",")),
+		p.qmgr("let root on each host publish its GPU count", fmt.Sprintf("set server operators += %q", strings.Join(missing, ",")),
 			func(m *undoRecord) { m.Operators = client.SortedSet(m.Operators, missing...) })
 	}
 	if !p.conf.IsMoM() || len(p.site.vnodes) > 1 {

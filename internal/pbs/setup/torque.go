@@ -84,7 +84,8 @@ func checkTorqueRights(ctx context.Context, f *doctor.Findings, c client.Conf) {
 }
 
 func isTorqueOperator(settings, host string) bool {
-	for _, match := range regexp.MustCompile(`(?m)^set server (?:operators|managers) \+?= root@(\S+)`).FindAllStringSubmatch(settings, -1) {
+	entry := regexp.MustCompile(`(?m)^set server (?:operators|managers) \+?= root@(\S+)`)
+	for _, match := range entry.FindAllStringSubmatch(settings, -1) {
 		if matches, _ := path.Match(match[1], host); matches || client.SameNode(match[1], host) {
 			return true
 		}

@@ -120,7 +120,8 @@ func judgeTrial(answer string, offered int, isUp bool, prefix string) (f doctor.
 	case answer == "" && !isUp:
 		f.Warn("", "it is down, so it was not tried", "when it is back, "+doctorFix)
 	case answer == "":
-		f.Fault("", "it did not run the hook, so it might start no job", "look for "+trialHook+" in its mom_logs; the hook needs Python 3.6")
+		f.Fault("", "it did not run the hook, so it might start no job",
+			"look for "+trialHook+" in its mom_logs; the hook needs Python 3.6")
 	case answer == sensor.TrialAbsent:
 		losesGPUs("", "gpulease is not installed there, so it takes no GPU job", "if it has GPUs, install gpulease under "+prefix)
 	case answer == sensor.TrialBroken:

@@ -65,7 +65,7 @@ func (p *planner) leases() []ledger.Lease {
 func (p *planner) releaseEnded() {
 	for _, l := range p.leases() {
 		if len(l.GPUs) > 0 && l.State != ledger.Released && l.Over(time.Now()) {
-			p.step("release the GPUs of a job that has ended", text.Command("gpulease", "release", l.Job), func(ctx context.Context) error {
+			p.step("release the GPUs of an ended job", text.Command("gpulease", "release", l.Job), func(ctx context.Context) error {
 				_, err := hook.Hook{Node: node.New(p.Tree, p.Config)}.Revoke(ctx, l.Job, p.Force)
 				return err
 			})
@@ -87,7 +87,9 @@ func (p *planner) undoServer() {
 	if p.undo.Released != nil {
 		p.putBack(releasedAttribute, *p.undo.Released)
 	}
-	added := slices.DeleteFunc(client.Items(server.Values["operators"]), func(o string) bool { return !slices.Contains(p.undo.Operators, o) })
+	added := slices.DeleteFunc(client.Items(server.Values["operators"]), func(o string) bool {
+		return !slices.Contains(p.undo.Operators, o)
+	})
 	if len(added) > 0 {
 		p.qmgr("take back the rights of the execution hosts", fmt.Sprintf("set server operators -= %q", strings.Join(added, ",")), nil)
 		p.note("run the same command on each execution host, which removes the scripts there")
@@ -187,7 +189,7 @@ func (p *planner) undoResources(kept *undoRecord) {
 				return nil
 			}
 			kept.Closed = true
-			p.note("jobs that ask for %s wait; to let them start without gpulease, run: qmgr -c 'unset server resources_available.%[1]s'", count)
+			p.note("jobs that ask for %s wait; to start them without gpulease, run: qmgr -c 'unset server resources_available.%[1]s'", count)
 			return p.conf.Qmgr(ctx, "set server resources_available."+count+"=0")
 		})
 	}
