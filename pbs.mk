@@ -7,7 +7,7 @@ PYTHON_FILES = internal/pbs/setup/hook.py integration/pbs/testdata/pbs.py
 .PHONY: test-pbs bench-pbs lint-python
 
 test-pbs:
-	$(GO) test -count=1 -timeout 40m -v -run '^TestReal' ./integration/pbs -pbs.exec '$(PBS_EXEC)'
+	$(GO) test -count=1 -timeout 40m -parallel 2 -v -run '^TestReal' ./integration/pbs -pbs.exec '$(PBS_EXEC)'
 
 bench-pbs:
 	$(GO) test -timeout 40m -v -run '^$$' -bench . -benchtime 1x ./integration/pbs -pbs.exec '$(PBS_EXEC)'

@@ -36,6 +36,9 @@ func startCluster(t testing.TB) cluster {
 	if os.Geteuid() != 0 {
 		t.Skip("a private PBS cluster takes root")
 	}
+	if test, ok := t.(*testing.T); ok {
+		test.Parallel()
+	}
 	c := cluster{newSite(t)}
 	c.configure("")
 	write(t, c.path("job.sh"), strings.ReplaceAll(jobScript, "@DIR@", c.dir))
@@ -73,7 +76,7 @@ func (c cluster) test(name string, part func(t *testing.T, c cluster)) {
 		c := cluster{site{t, c.dir}}
 		defer func() {
 			if t.Failed() {
-				out, _ := c.try("master", "root", "qstat -tsw; tail -n 20 node?/spool/mom_logs/*; qselect | xargs -r qdel -W force")
+				out, _ := c.try("master", "root", "qstat -tsw; pbs_rstat -f; tail -n 20 node?/spool/mom_logs/*; qselect | xargs -r qdel -W force")
 				t.Log(out)
 			}
 			for _, host := range nodes() {

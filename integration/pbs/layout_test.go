@@ -27,7 +27,7 @@ func TestRealSplitNodes(t *testing.T) {
 		c.startMoM(host)
 		c.offers(host+"[gpu]", "ngpus_cc", "8")
 	}
-	c.offers("node1[gpu]", "mem", "1048576kb")
+	c.offers("node1[gpu]", "mem", "1024mb")
 	layout := func(t *testing.T, c cluster) {
 		contains(t, c.output(c.alice("qsub -f "+c.path("example/gpu-job.sh"))), "with GPUs 0,1")
 		contains(t, c.output(c.alice("qsub -f "+c.path("example/cpu-job.sh"))), "with GPUs []")

@@ -83,7 +83,8 @@ func schedulingTests(c cluster) {
 	})
 	c.test("a reservation with a drained GPU", func(t *testing.T, c cluster) {
 		c.offers("node1", "gpu", "4")
-		queue, _, _ := strings.Cut(c.alice("pbs_rsub -R $(date +%H%M.%S -d '+6 sec') -D 600 -l select=1:ncpus=4:gpu=4:host=node1"), ".")
+		id := c.alice("pbs_rsub -R $(date +%Y%m%d%H%M.%S -d '+6 sec') -D 600 -l select=1:ncpus=4:gpu=4:host=node1")
+		queue, _, _ := strings.Cut(id, ".")
 		defer c.alice("pbs_rdel " + queue)
 		eventually(t, "the reservation", func() bool { return strings.Contains(c.alice("pbs_rstat -f "+queue), "RESV_RUNNING") })
 		contains(t, c.root("master", "gpulease doctor"), "a job that names no GPU gets resources_max.gpu")
@@ -104,7 +105,7 @@ func classicSchedulingTests(c cluster) {
 	c.test("the reason in qstat", func(t *testing.T, c cluster) {
 		id := c.submit("-l gpu=2,gpu_mem=20gb,host=node1")
 		c.awaitAttribute(id, "comment", "gpulease: not started on node1: need 2 GPUs")
-		c.alice("qdel " + id)
+		c.root("master", "qdel -W force "+id) // PBS forgets a plain qdel when the prologue then requeues the job
 	})
 }
 
