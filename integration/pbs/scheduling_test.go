@@ -266,6 +266,11 @@ func TestRealSites(t *testing.T) {
 	c.awaitAttribute(waiting, "comment", "server resource: gpu")
 	c.root("node1", "gpulease setup pbs --undo --apply")
 	c.run("node1", "alice", "qwrap -n 4 --busy fail true")
+
+	qmgr("set server flatuid=false")
+	contains(t, c.root("master", "gpulease setup pbs"), "flatuid is off")
+	c.configure("job.name_after_gpus = true")
 	c.root("master", "gpulease setup pbs --apply")
 	contains(t, c.started(waiting, 1), "cuda=[0,1]")
+	equal(t, "its name", c.attribute(waiting, "Job_Name"), "G0+1-job.sh")
 }

@@ -65,7 +65,7 @@ func (m *Host) Rename(ctx context.Context, l ledger.Lease) {
 	defer cancel()
 	err := m.Conf.Rename(ctx, id, name, nil)
 	if account, unknown := proc.FindAccount(l.User); err != nil && unknown == nil && account.UID != os.Geteuid() {
-		err = m.Conf.Rename(ctx, id, name, account.Credential()) // root is an operator only under the classic scripts
+		err = m.Conf.Rename(ctx, id, name, account.Credential()) // root need not be an operator
 	}
 	if err == nil {
 		err = m.RecordName(ctx, l, name)

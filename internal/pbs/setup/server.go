@@ -104,6 +104,7 @@ func (p *planner) planServer() error {
 		p.prepareForScripts()
 	} else {
 		p.installHook()
+		p.planRenaming()
 	}
 	if p.Split == nil {
 		return nil
@@ -237,12 +238,29 @@ func (p *planner) removeHook(name string) {
 // prepareForScripts lets each host publish its count, and take a refused job's try off its run_count.
 func (p *planner) prepareForScripts() {
 	p.removeHook(client.HookName)
-	if missing := missingOperators(p.site.server, p.site.vnodes); len(missing) > 0 {
-		p.qmgr("let root on each host publish its GPU count", fmt.Sprintf("set server operators += %q", strings.Join(missing, ",")),
-			func(m *undoRecord) { m.Operators = client.SortedSet(m.Operators, missing...) })
-	}
+	p.addOperators("publish its GPU count")
 	if !p.conf.IsMoM() || len(p.site.vnodes) > 1 {
 		p.note("run the same command on each execution host, which installs the scripts there")
+	}
+}
+
+// planRenaming gives the hosts more rights only where the site has asked for names. Without flatuid, the
+// server may not trust a job's owner on an execution host.
+func (p *planner) planRenaming() {
+	switch {
+	case p.site.server.Is("flatuid") || !p.Config.Job.NameConvention:
+	case p.Config.Job.NameAfterGPUs:
+		p.addOperators("rename jobs")
+	case len(missingOperators(p.site.server, p.site.vnodes)) > 0:
+		p.note("flatuid is off, so a job named G0-train may keep that name on another GPU. " +
+			"Fix: list the execution hosts in the server's /etc/hosts.equiv, or make root on each an operator")
+	}
+}
+
+func (p *planner) addOperators(purpose string) {
+	if missing := missingOperators(p.site.server, p.site.vnodes); len(missing) > 0 {
+		p.qmgr("let root on each host "+purpose, fmt.Sprintf("set server operators += %q", strings.Join(missing, ",")),
+			func(m *undoRecord) { m.Operators = client.SortedSet(m.Operators, missing...) })
 	}
 }
 

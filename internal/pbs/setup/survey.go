@@ -78,6 +78,7 @@ func parsePolicy(schedConfig string) map[string]string {
 	return policy
 }
 
+// hasHook assumes the default where hooks cannot be listed.
 func (at site) hasHook() bool { return at.hooks.Find(client.HookName).Values != nil || !at.isWhole }
 
 // isSetUp reports whether gpulease serves the site already.

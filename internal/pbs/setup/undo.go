@@ -92,7 +92,7 @@ func (p *planner) undoServer() {
 	})
 	if len(added) > 0 {
 		p.qmgr("take back the rights of the execution hosts", fmt.Sprintf("set server operators -= %q", strings.Join(added, ",")), nil)
-		p.note("run the same command on each execution host, which removes the scripts there")
+		p.note("run the same command on each execution host, which removes any classic scripts there")
 	}
 	for _, name := range slices.Backward(p.undo.Queues) { // the routing queue is last by name
 		if q := p.site.queues.Find(name); isChanged(q, p.undo.Limits[name]) {
