@@ -76,7 +76,8 @@ func (c cluster) test(name string, part func(t *testing.T, c cluster)) {
 		c := cluster{site{t, c.dir}}
 		defer func() {
 			if t.Failed() {
-				out, _ := c.try("master", "root", "qstat -tsw; pbs_rstat -f; tail -n 20 node?/spool/mom_logs/*; qselect | xargs -r qdel -W force")
+				out, _ := c.try("master", "root",
+					"qstat -tsw; pbs_rstat -f; tail -n 20 node?/spool/mom_logs/*; qselect | xargs -r qdel -W force")
 				t.Log(out)
 			}
 			for _, host := range nodes() {

@@ -296,7 +296,8 @@ func TestHookRequeuesOnlyForQwrap(t *testing.T) {
 func TestHookFollowsCgroups(t *testing.T) {
 	r := newReplay(t)
 	r.configure(`resource = "ngpus"`)
-	r.gpulease("setup", "pbs", "--apply")
+	r.answer("pbsnodes", "sed 's/[.]gpu/.ngpus/; /ngpus =/d' pbsnodes.txt")
+	contains(t, r.gpulease("setup", "pbs", "--apply"), "Done.")
 	write(t, r.path("home/mom_priv/hooks/pbs_cgroups.HK"), "event=execjob_begin\n")
 	write(t, r.path("home/mom_priv/hooks/pbs_cgroups.CF"), `{"cgroup": {"devices": {"enabled": true}}}`)
 	request := []string{"exec_vnode", "(node1:ngpus=2:ncpus=1)"}

@@ -189,7 +189,7 @@ func (p *planner) undoResources(kept *undoRecord) {
 				return nil
 			}
 			kept.Closed = true
-			p.note("jobs that ask for %s wait; to start them without gpulease, run: qmgr -c 'unset server resources_available.%[1]s'", count)
+			p.note("jobs that ask for %s wait; to start them anyway, run: qmgr -c 'unset server resources_available.%[1]s'", count)
 			return p.conf.Qmgr(ctx, "set server resources_available."+count+"=0")
 		})
 	}
