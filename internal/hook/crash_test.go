@@ -95,7 +95,7 @@ func TestTheWriterMayDieAtEveryStep(t *testing.T) {
 		for died := true; died; {
 			steps++
 			h := openHost(t.TempDir())
-			h.simulate(t, nil)
+			h.simulate(t)
 			first, err := h.Acquire(t.Context(), h.job(1, 1))
 			must(t, err)
 			if damaged {

@@ -49,14 +49,11 @@ func must(t rapid.TB, err error) {
 
 func id(index int) string { return fmt.Sprint("GPU-", index) }
 
-// simulate writes the GPUs, with a process on each that busy names.
-func (h host) simulate(t rapid.TB, busy map[string]bool) {
+// simulate writes the GPUs, all idle.
+func (h host) simulate(t rapid.TB) {
 	var inventory gpu.Inventory
 	for i := range gpuCount {
 		card := gpu.Device{UUID: id(i), BusID: fmt.Sprintf("0000:0%d:00.0", i), Processes: []gpu.Process{}}
-		if busy[id(i)] {
-			card.Processes = []gpu.Process{{PID: 1 << 30, Type: gpu.Compute}}
-		}
 		inventory.GPUs = append(inventory.GPUs, card)
 	}
 	data, _ := json.Marshal(inventory)
@@ -75,7 +72,7 @@ func (h host) job(number, count int) Job {
 func TestConcurrentLargeRequestsHaveOneWinner(t *testing.T) {
 	for range 10 {
 		h := openHost(t.TempDir())
-		h.simulate(t, nil)
+		h.simulate(t)
 		var winners atomic.Int32
 		var all sync.WaitGroup
 		for number := range 64 {
@@ -97,7 +94,7 @@ func TestConcurrentLargeRequestsHaveOneWinner(t *testing.T) {
 
 func TestAQuarantineHoldsWhenDataDirCannotBeWritten(t *testing.T) {
 	h := openHost(t.TempDir())
-	h.simulate(t, nil)
+	h.simulate(t)
 	must(t, os.WriteFile(h.Store.DataDir, nil, 0o644))
 	h.Config.Health.Check = config.Path(filepath.Join(h.dir, "check"))
 	must(t, os.WriteFile(string(h.Config.Health.Check), []byte("#!/bin/sh\n[ $CUDA_VISIBLE_DEVICES != GPU-0 ]\n"), 0o755))
@@ -125,7 +122,7 @@ func TestAJobWithoutGPUsNeedsNoProbeAndNoLedger(t *testing.T) {
 
 func TestAModeThatCannotBeSetLeaksNoGPU(t *testing.T) {
 	h := openHost(t.TempDir())
-	h.simulate(t, nil)
+	h.simulate(t)
 	h.Config.Job.ExclusiveMode = true // which a simulation refuses
 	if _, err := h.Acquire(t.Context(), h.job(1, 1)); err == nil {
 		t.Error("the job starts in another mode than the site asked for")
@@ -138,7 +135,7 @@ func TestAModeThatCannotBeSetLeaksNoGPU(t *testing.T) {
 
 func TestANameTellsOfNoOtherCard(t *testing.T) {
 	h := openHost(t.TempDir())
-	h.simulate(t, nil)
+	h.simulate(t)
 	l, err := h.Acquire(t.Context(), h.job(1, 1))
 	must(t, err)
 	for _, c := range []struct {
@@ -174,7 +171,7 @@ func (h host) hang(t *testing.T) (end func()) {
 func TestAHungDataDirHoldsUpNoJobAndLosesNoRecord(t *testing.T) {
 	t.Parallel()
 	h := openHost(t.TempDir())
-	h.simulate(t, nil)
+	h.simulate(t)
 	view, err := h.Look(t.Context(), 0)
 	must(t, err)
 	_, err = h.Acquire(t.Context(), h.job(1, 3))
@@ -209,7 +206,7 @@ case $* in
 *) if [ -e exclusive ]; then sed 's/"uuid":"GPU-0"/&,"compute_mode":"exclusive_process"/' gpus.json; else cat gpus.json; fi ;;
 esac
 `
-	h.simulate(t, nil)
+	h.simulate(t)
 	must(t, os.WriteFile(h.Prober.Helper, []byte(helper), 0o755))
 	_, err := h.Acquire(t.Context(), h.job(1, 1))
 	must(t, err)
@@ -230,7 +227,7 @@ esac
 
 func TestAJobThatNeverRanHasNoUsageRecord(t *testing.T) {
 	h := openHost(t.TempDir())
-	h.simulate(t, nil)
+	h.simulate(t)
 	_, err := h.Reserve(t.Context(), h.job(1, 1))
 	must(t, errors.Join(err, h.Release(t.Context(), "job1", "1")))
 	records, _ := filepath.Glob(filepath.Join(h.Store.DataDir, "usage-*"))

@@ -11,6 +11,7 @@ import (
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/rival"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // choice is how gpulease is, or is to be, set up.
@@ -28,15 +29,6 @@ func review(at site, c choice) (f doctor.Findings) {
 		checkSplit(&f, at)
 	}
 	return f
-}
-
-// someOf names the first few.
-func someOf(names []string) string {
-	const shown = 5
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
 }
 
 // offered lists, for each resource, the vnodes, queues or server that have some of it.
@@ -79,7 +71,7 @@ func checkOtherCounters(f *doctor.Findings, at site) {
 		}
 		counts := name == "ngpus" || name == "naccelerators" || // which some releases have built in
 			(have["type"] == "long" || have["type"] == "float") && strings.ContainsAny(have["flag"], "nfq")
-		text, where := fmt.Sprintf("GPUs are counted as %s, and a job that asks only for that gets no GPU", name), someOf(offered[name])
+		text, where := fmt.Sprintf("GPUs are counted as %s, and a job that asks only for that gets no GPU", name), text.SomeOf(offered[name])
 		switch {
 		case counts && at.isSetUp(): // it may be a quota beside our own count
 			f.Warn(where, text, fmt.Sprintf("have jobs ask for %s as well, or undo the set-up and set resource = %q in gpulease.toml",
@@ -107,7 +99,7 @@ func checkLabels(f *doctor.Findings, at site) {
 			}
 		}
 		if len(places) > 0 {
-			f.Fault(someOf(places), name+" is set by hand, but gpulease publishes it and matches requests for it against the cards",
+			f.Fault(text.SomeOf(places), name+" is set by hand, but gpulease publishes it and matches requests for it against the cards",
 				"move the label to a resource of another name, and unset resources_available."+name+" there with qmgr")
 		}
 	}
@@ -166,7 +158,7 @@ func checkHooks(f *doctor.Findings, at site, c choice) {
 		}
 	}
 	if len(old) > 0 && !at.isSetUp() {
-		f.Fault(someOf(client.SortedSet(old)), "its PBS is older than release 13, and has no execjob_launch hook", "add --classic")
+		f.Fault(text.SomeOf(client.SortedSet(old)), "its PBS is older than release 13, and has no execjob_launch hook", "add --classic")
 	}
 }
 
@@ -204,7 +196,7 @@ func checkSplit(f *doctor.Findings, at site) {
 		}
 	}
 	if len(whole) > 0 {
-		f.Fault(someOf(whole), "ncpus was set with qmgr, and so stays beside the cores of the two vnodes",
+		f.Fault(text.SomeOf(whole), "ncpus was set with qmgr, and so stays beside the cores of the two vnodes",
 			fmt.Sprintf("qmgr -c 'unset node %s resources_available.ncpus'", strings.Join(whole, ",")))
 	}
 	for _, q := range at.queues {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/doctor"
 	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // releasedAttribute lists what a suspended job gives back. Unset, that is everything, although the job keeps its GPUs.
@@ -64,7 +65,7 @@ func checkPreemption(f *doctor.Findings, at site) {
 	if !at.isWhole || len(express) == 0 || strings.HasPrefix(strings.ToLower(at.policy["preemptive_sched"]), "false") {
 		return
 	}
-	switch topic := "queue " + someOf(express); {
+	switch topic := "queue " + text.SomeOf(express); {
 	case !suspends:
 		f.OK(topic, "an urgent job can take the GPUs of another, by preempt_order="+order)
 	case at.canKeepGPUs():

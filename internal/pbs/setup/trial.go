@@ -16,6 +16,7 @@ import (
 	"github.com/gpulease/gpulease/internal/pbs/sensor"
 	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 const (
@@ -103,7 +104,7 @@ func reviewTrial(at site, reports map[string]hostFacts, prefix string) (merged d
 		}
 	}
 	for i, f := range merged {
-		merged[i].Topic = someOf(hosts[f])
+		merged[i].Topic = text.SomeOf(hosts[f])
 	}
 	return merged
 }

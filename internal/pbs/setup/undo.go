@@ -44,11 +44,11 @@ func (p *planner) reviewUndo(ctx context.Context) (f doctor.Findings) {
 		}
 	}
 	if len(running) > 0 {
-		f.Fault("job "+someOf(client.SortedSet(running)), "it holds GPUs, of which later jobs would know nothing",
+		f.Fault("job "+text.SomeOf(client.SortedSet(running)), "it holds GPUs, of which later jobs would know nothing",
 			"wait for it to end; after --force, run the undo on its hosts once it has ended, which releases them")
 	}
 	if len(waiting) > 0 {
-		f.Fault("job "+someOf(waiting), "it waits for "+count+", which no host will offer", "let it run, or delete it")
+		f.Fault("job "+text.SomeOf(waiting), "it waits for "+count+", which no host will offer", "let it run, or delete it")
 	}
 	return f
 }

@@ -82,7 +82,8 @@ type verified struct {
 
 // verify has qsub read a job without submitting it. So qwrap needs no reader of its own for #$ lines.
 func verify(ctx context.Context, c client.Client, args []string, stdin []byte) (verified, error) {
-	qsub := run.Command{Path: c.Path("qsub"), Args: append([]string{"-verify"}, args...), Env: c.Environ, Stdin: stdin, Timeout: time.Minute}
+	qsub := run.Command{Path: c.Path("qsub"), Args: append([]string{"-verify"}, args...),
+		Env: c.Environ, Stdin: stdin, Timeout: time.Minute}
 	out, err := qsub.Output(ctx)
 	if exit, ok := errors.AsType[*run.ExitError](err); ok {
 		return verified{}, fmt.Errorf("qsub refuses the job: %s", text.Cut(strings.Join(strings.Fields(exit.Stderr), " "), 500))

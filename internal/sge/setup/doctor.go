@@ -153,5 +153,5 @@ func leftOutRemark(at site) string {
 	}
 	return fmt.Sprintf("%s is FORCED or has a default, so hosts with no capacity for it are left out: %s. If one has GPUs, "+
 		"give it a capacity and run set-up again",
-		at.names.GPU, someOf(names))
+		at.names.GPU, text.SomeOf(names))
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/rival"
 	"github.com/gpulease/gpulease/internal/sge/client"
 )
 
@@ -51,7 +52,7 @@ func FuzzQconf(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, s := range client.ParseSettings(data) {
 			client.ParsePairs(s.Value)
-			choosesGPUs(s.Value)
+			rival.ChoosesGPUs(s.Value)
 			for _, override := range parseOverrides(s.Value) {
 				client.ParseHookLine(override.Value)
 			}

@@ -29,19 +29,10 @@ type finding struct {
 	places    []string // hosts, queue instances, or a topic
 }
 
-func (f finding) topic() string { return someOf(f.places) }
+func (f finding) topic() string { return text.SomeOf(f.places) }
 
 func (f finding) fullFix() string {
 	return strings.ReplaceAll(f.fix, everyPlace, strings.Join(f.places, " "))
-}
-
-// someOf names the first few.
-func someOf(names []string) string {
-	const shown = 5
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
 }
 
 type findings []finding

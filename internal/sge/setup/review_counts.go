@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/rival"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -41,16 +42,6 @@ func useResource(name string) string {
 	return fmt.Sprintf("set resource = %q in gpulease.toml on every host", name)
 }
 
-// isGPUName reports whether a site's name for a complex or a queue suggests GPUs, and not their memory or a licence.
-func isGPUName(name string) bool {
-	name = strings.ToLower(name)
-	has := func(parts ...string) bool {
-		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(name, part) })
-	}
-	return has("gpu", "cuda", "nvidia", "tesla", "titan", "gtx", "rtx", "accel", "coproc",
-		"k20", "k40", "k80", "p100", "v100", "a100", "h100") && !has("mem", "ram", "lic")
-}
-
 // checkOtherCounters finds other complexes by which jobs ask for the host's GPUs. Our hooks would hide every GPU from those jobs.
 func (f *findings) checkOtherCounters(at site, h execHost) {
 	n := at.names
@@ -59,7 +50,7 @@ func (f *findings) checkOtherCounters(at site, h execHost) {
 		if name == n.GPU || name == "slots" || c.Shortcut() == n.GPU || slices.Contains(n.Reported(), name) {
 			continue
 		}
-		named := isGPUName(name) || isGPUName(c.Shortcut())
+		named := rival.IsGPUName(name) || rival.IsGPUName(c.Shortcut())
 		switch {
 		case counts && named && (h.offers(name) || isPositive(at.globalCapacities.Get(name)) || isPositive(h.load.Get(name))):
 			fix := useResource(name)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/rival"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
@@ -58,9 +59,9 @@ func (f *findings) checkSlots(at site, h execHost) {
 			if !slices.ContainsFunc(at.subordinations(h), func(s subordination) bool { return s.low.name == q.name }) {
 				sum, sharing = sum+slots, append(sharing, q.name)
 			}
-		case at.isUncounted(h) && total > 0 && (isGPUName(q.name) || slots == total):
+		case at.isUncounted(h) && total > 0 && (rival.IsGPUName(q.name) || slots == total):
 			level := warning
-			if isGPUName(q.name) && slots == total {
+			if rival.IsGPUName(q.name) && slots == total {
 				level = obstacle
 			}
 			f.add(level, q.at(h.name), fmt.Sprintf("jobs seem to get GPUs by choosing this queue, "+

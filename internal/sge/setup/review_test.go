@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gpulease/gpulease/internal/rival"
 	"github.com/gpulease/gpulease/internal/sge/client"
 )
 
@@ -147,7 +148,7 @@ func TestScriptsThatChooseGPUs(t *testing.T) {
 		`SINGULARITYENV_CUDA_VISIBLE_DEVICES=$x`:                          false,
 		`chmod 666 /dev/nvidiactl`:                                        false,
 	} {
-		if got := choosesGPUs(code); got != want {
+		if got := rival.ChoosesGPUs(code); got != want {
 			t.Errorf("%s: got %v", code, got)
 		}
 	}
@@ -169,7 +170,7 @@ func TestScriptsAreFollowed(t *testing.T) {
 		dir + "/logs.sh":                    {},
 		dir + "/missing":                    {unreadable: true},
 	} {
-		if got := judgeScript(readSources(command), client.ComplexNames("gpu")); got != want {
+		if got := judgeScript(rival.ReadSources(command), client.ComplexNames("gpu")); got != want {
 			t.Errorf("%s: got %+v", command, got)
 		}
 	}

@@ -1,16 +1,13 @@
 package setup
 
 import (
-	"bytes"
 	"cmp"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/rival"
 	"github.com/gpulease/gpulease/internal/sge/client"
-	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // siteCommand is a program of the site's own that Grid Engine runs on a host.
@@ -67,7 +64,7 @@ func readScripts(at site, sgeRoot string) map[string]script {
 	scripts := map[string]script{}
 	read := func(command string) {
 		if _, known := scripts[command]; !known {
-			scripts[command] = judgeScript(readSources(strings.ReplaceAll(command, "$sge_root", sgeRoot)), at.names)
+			scripts[command] = judgeScript(rival.ReadSources(strings.ReplaceAll(command, "$sge_root", sgeRoot)), at.names)
 		}
 	}
 	for _, h := range at.hosts {
@@ -81,83 +78,16 @@ func readScripts(at site, sgeRoot string) map[string]script {
 	return scripts
 }
 
-// source is a file of a command, without its comments.
-type source struct{ path, code string }
-
-// readSources reads a command's program, and the scripts that its arguments or any of them name.
-// It returns nothing if the program cannot be read.
-func readSources(command string) (sources []source) {
-	const mostFiles, sizeLimit = 50, 16 << 20
-	pathPattern, comment := regexp.MustCompile(`/[\w.+/-]+`), regexp.MustCompile(`(?m)(^|\s)#.*`)
-	paths := pathPattern.FindAllString(command, -1)
-	for i := 0; i < len(paths) && len(sources) < mostFiles; i++ {
-		var data []byte
-		if isCode(paths[i]) || i == 0 {
-			data, _ = files.Read(paths[i], sizeLimit)
-		}
-		if data == nil && i == 0 {
-			return nil
-		}
-		if bytes.IndexByte(data, 0) >= 0 {
-			if i == 0 { // of a compiled program, keep the strings
-				sources = append(sources,
-					source{paths[i], string(bytes.Join(regexp.MustCompile(`[ -~]{8,}`).FindAll(data, -1), []byte("\n")))})
-			}
-			continue
-		}
-		if data == nil {
-			continue
-		}
-		code := comment.ReplaceAllString(string(data), "")
-		sources = append(sources, source{paths[i], code})
-		for _, named := range pathPattern.FindAllString(code, -1) {
-			for _, path := range []string{named, filepath.Join(filepath.Dir(paths[i]), named)} { // the second for $dir/name
-				if !slices.Contains(paths, path) {
-					paths = append(paths, path)
-				}
-			}
-		}
-	}
-	return sources
-}
-
-// isCode tells a script from the logs, locks and devices that scripts also name.
-func isCode(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && info.Size() < 1<<20 &&
-		(info.Mode()&0o111 != 0 || slices.Contains([]string{".sh", ".bash", ".csh", ".py", ".pl"}, filepath.Ext(path)))
-}
-
-func judgeScript(sources []source, n client.Names) script {
+func judgeScript(sources []rival.Source, n client.Names) script {
 	s := script{unreadable: len(sources) == 0}
 	reports := regexp.MustCompile(`:(` + regexp.QuoteMeta(n.GPU) + `|` + strings.Join(n.Reported(), "|") + `):`)
 	ends := regexp.MustCompile(`\bqdel\b|\bqmod\b.* -r`)
 	for _, file := range sources {
-		if choosesGPUs(file.code) {
-			s.chooser = cmp.Or(s.chooser, file.path)
+		if rival.ChoosesGPUs(file.Code) {
+			s.chooser = cmp.Or(s.chooser, file.Path)
 		}
-		s.reportsGPU = s.reportsGPU || reports.MatchString(file.code)
-		s.endsJob = s.endsJob || ends.MatchString(file.code)
+		s.reportsGPU = s.reportsGPU || reports.MatchString(file.Code)
+		s.endsJob = s.endsJob || ends.MatchString(file.Code)
 	}
 	return s
-}
-
-// choosesGPUs reports whether code takes the locks of sge-gpuprolog and its kin, hands out
-// device files, or sets a variable that selects GPUs. To hide all, or to pass one on, is no choice.
-func choosesGPUs(code string) bool {
-	if regexp.MustCompile(`lock-gpu|lock_device|\b(chown|chgrp|setfacl)\b.*/dev/nvidia[\d$"{]`).MatchString(code) {
-		return true
-	}
-	const variable = `((?:CUDA|NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|SGE_GPU)`
-	// The last form is for csh, setenv(3) and dictionaries.
-	assignment := regexp.MustCompile(`(?:(?:^|[^\w${^/]|ENV\{)` + variable + `["'\]}]*\s*=|` +
-		`(?:setenv|putenv)[\s("']+` + variable + `["',\s])([^;>\n]*)`)
-	for _, match := range assignment.FindAllStringSubmatch(code, -1) {
-		name, value := match[1]+match[2], strings.Trim(match[3], "\"' \t\r)")
-		hides := slices.Contains([]string{"", "-1", "none", "void", "NoDevFiles"}, value)
-		if !hides && !strings.HasPrefix(value, "=") && !strings.Contains(value, name) {
-			return true
-		}
-	}
-	return false
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/rival"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/status"
 )
@@ -55,7 +56,7 @@ func (at *site) set(object, name, value string) {
 	case "ckpt":
 		at.checkpoints["ckpt"] = at.checkpoints["ckpt"].With(name, value)
 	case "script":
-		at.scripts[name] = judgeScript([]source{{name, value}}, at.names)
+		at.scripts[name] = judgeScript([]rival.Source{{Path: name, Code: value}}, at.names)
 	case "node1", "node2":
 		h := &at.hosts[object[4]-'1']
 		switch name {
