@@ -51,7 +51,7 @@ func (c *envCmd) Run(a *app) error {
 	if c.Shell == "csh" || c.Shell == "auto" && strings.HasSuffix(caller.Name, "csh") {
 		set, remove = "setenv %s %s;\n", "unsetenv %s;\n"
 	}
-	variables := l.For(os.Getpid()).Variables(n.Tree)
+	variables := l.For(os.Getpid()).Variables(n.Tree).For(a.environ)
 	for _, variable := range variables.Set {
 		name, value, _ := strings.Cut(variable, "=")
 		fmt.Fprintf(a.stdout, set, name, text.Quote(value))

@@ -11,7 +11,6 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/probe/pci"
 )
 
 var errNoDriver = errors.New("no NVIDIA driver")
@@ -102,36 +101,4 @@ func (d driver) inventory(energy, full bool) (gpu.Inventory, error) {
 	}
 	identify(inventory.GPUs, "/proc/driver/nvidia/gpus")
 	return inventory, nil
-}
-
-func (d driver) setComputeMode(id string, mode gpu.ComputeMode) error {
-	value, known := map[gpu.ComputeMode]nvml.ComputeMode{
-		gpu.ModeDefault:    nvml.COMPUTEMODE_DEFAULT,
-		gpu.ModeExclusive:  nvml.COMPUTEMODE_EXCLUSIVE_PROCESS,
-		gpu.ModeProhibited: nvml.COMPUTEMODE_PROHIBITED,
-	}[mode]
-	if !known {
-		return fmt.Errorf("%q is no compute mode; write default, exclusive_process or prohibited", mode)
-	}
-	if !d.has("nvmlDeviceSetComputeMode") {
-		return errors.New("this driver cannot set a compute mode")
-	}
-	cards, err := d.cards()
-	if err != nil {
-		return err
-	}
-	i := slices.IndexFunc(cards, func(c *device) bool {
-		return strings.EqualFold(c.UUID, id) || c.BusID != "" && c.BusID == pci.BusID(id)
-	})
-	if i < 0 {
-		return fmt.Errorf("the driver reaches no whole GPU %s", id)
-	}
-	card := cards[i]
-	if ret := card.handle.SetComputeMode(value); ret != nvml.SUCCESS {
-		return ret
-	}
-	if card.readModes(); card.ComputeMode != mode {
-		return fmt.Errorf("the driver took the mode, but reports %s", cmp.Or(card.ComputeMode, "none"))
-	}
-	return nil
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // workScript is a job that finds double use by itself, with no help from the ledger:
-// it takes a flock on one file for each GPU that it was given.
+// it takes a flock on one file for each GPU that it was given. Shares add up the sizes of those that live.
 const workScript = `#!/bin/bash
 # work SECONDS | work until FILE
 out=@OUT@
@@ -14,8 +14,19 @@ umask 0
 who=${JOB_ID:-pid$$}.${SGE_TASK_ID/undefined/1}
 for id in ${GPULEASE_UUIDS//,/ }; do
 	exec {lock}>>"$out/lock.$id"
-	flock -n $lock || echo "$who $id" >>"$out/double"
+	flock -n ${GPULEASE_SHARE_MIB:+-s} $lock || echo "$who $id" >>"$out/double"
 done
+if [[ $GPULEASE_SHARE_MIB ]]; then
+	exec {turn}>>"$out/turn.$id"
+	flock $turn
+	exec {own}>>"$out/share.$id.$who.$GPULEASE_SHARE_MIB"
+	flock $own
+	for share in "$out/share.$id".*; do
+		if flock -n "$share" true; then rm -f "$share"; else ((declared += ${share##*.})); fi
+	done
+	((declared <= GPULEASE_CARD_MIB)) || echo "$who $id has $declared MiB of shares" >>"$out/double"
+	flock -u $turn
+fi
 echo "$who|$HOSTNAME|${CUDA_VISIBLE_DEVICES-unset}|${GPULEASE_GPUS-unset}|$$" >>"$out/started"
 if [[ $1 == until ]]; then
 	until [[ -e $out/$2 ]]; do sleep 0.2; done

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
 )
@@ -28,6 +29,7 @@ const (
 type Hold struct {
 	Gate, Unit string
 	Grant      bool
+	Share      gpu.Share
 	card       string // in short; empty for a whole card, and in earlier releases
 }
 
@@ -39,15 +41,16 @@ func (l List) Holds() (holds []Hold) {
 	for name := range l {
 		kind, rest, _ := strings.Cut(name, "/")
 		switch kind {
-		case "claim", "line", "slices", "keeper", "job", "name", "hooks":
+		case "claim", "line", "slices", "keeper", "job", "name", "hooks", admission:
 		case "card":
 			card, gate, _ := strings.Cut(rest, "/")
 			cards[gate] = card
 		case "grant":
-			holds = append(holds, Hold{Gate: name, Unit: rest, Grant: true})
+			hold := parseHold(rest)
+			hold.Gate, hold.Grant = name, true
+			holds = append(holds, hold)
 		default:
-			unit, _, _ := strings.Cut(name, "+")
-			holds = append(holds, Hold{Gate: name, Unit: unit})
+			holds = append(holds, parseHold(name))
 		}
 	}
 	for i, h := range holds {
@@ -55,6 +58,15 @@ func (l List) Holds() (holds []Hold) {
 	}
 	slices.SortFunc(holds, func(a, b Hold) int { return cmp.Compare(a.Gate, b.Gate) })
 	return holds
+}
+
+// IsPartOf reports whether other is the mark of a hook's grant on this hold.
+func (h Hold) IsPartOf(other Hold) bool { return other.Gate == "grant/"+h.Gate }
+
+func parseHold(gate string) Hold {
+	unit, rest, _ := strings.Cut(gate, "+")
+	_, share, _ := strings.Cut(rest, "+")
+	return Hold{Gate: gate, Unit: unit, Share: gpu.ParseShare(share)}
 }
 
 // Covers reports whether d, one of a host's units, is held. A slice whose card is not named may have been on any.
@@ -85,10 +97,11 @@ func (b Bound) Add(gates Gates, name string) error {
 }
 
 // Hold binds the gates of all the units, or of none. Beside ErrTaken it names the unit that has a holder.
-func (g Gates) Hold(units []gpu.Device, mode Mode) (bound Bound, taken string, err error) {
+// A share has room beside any other, so its caller must judge the unit afterwards.
+func (g Gates) Hold(units []gpu.Device, mode Mode, share gpu.Share) (bound Bound, taken string, err error) {
 	bound = Bound{}
 	for _, d := range units {
-		if err := g.hold(bound, d, mode); err != nil {
+		if err := g.hold(bound, d, mode, share); err != nil {
 			bound.Close()
 			return nil, d.ID(), err
 		}
@@ -96,13 +109,13 @@ func (g Gates) Hold(units []gpu.Device, mode Mode) (bound Bound, taken string, e
 	return bound, "", nil
 }
 
-func (g Gates) hold(bound Bound, d gpu.Device, mode Mode) error {
+func (g Gates) hold(bound Bound, d gpu.Device, mode Mode, share gpu.Share) error {
 	name, err := d.ID(), ErrTaken
-	if mode != Guest {
+	if mode != Guest && share.MiB == 0 {
 		err = bound.Add(g, name)
 	}
-	for n := 1; errors.Is(err, ErrTaken) && (mode == Sharing || mode == Guest); n++ {
-		name = d.ID() + "+" + strconv.Itoa(n)
+	for n := 1; errors.Is(err, ErrTaken) && (mode == Sharing || mode == Guest || share.MiB > 0); n++ {
+		name = strings.TrimSuffix(d.ID()+"+"+strconv.Itoa(n)+"+"+share.String(), "+")
 		err = bound.Add(g, name)
 	}
 	if err == nil && d.Slice != nil { // without this gate, the hold only covers more
@@ -112,4 +125,16 @@ func (g Gates) hold(bound Bound, d gpu.Device, mode Mode) error {
 		err = bound.Add(g, "grant/"+name)
 	}
 	return err
+}
+
+const admission = "admission"
+
+// AwaitAdmission lets those who ask for shares at the same moment take turns. Without that, two might see each
+// other's gates and both give up. Nothing is given twice either way, so it goes on alone after a deadline.
+func (g Gates) AwaitAdmission() Bound {
+	turn := Bound{}
+	for deadline := time.Now().Add(5 * time.Second); errors.Is(turn.Add(g, admission), ErrTaken) && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+	}
+	return turn
 }

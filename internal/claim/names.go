@@ -14,6 +14,8 @@ import (
 //
 //	ID                       a command holds the unit
 //	ID+N                     a further command holds it: one that shares it, or runs inside another's allocation
+//	ID+N+SHARE               a command holds a share of it
+//	admission                somebody is taking a share
 //	grant/ID                 a hook is about to lease it
 //	card/CARD/GATE           the card of a gate's MIG slice, in short
 //	claim/TICKET/JOB         a qwrap that has its GPUs, or waits for them in a job

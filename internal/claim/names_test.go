@@ -47,7 +47,7 @@ func TestReleasedNames(t *testing.T) {
 func TestLongestNamesFit(t *testing.T) {
 	gates := ForHost(t.TempDir())
 	slice := gpu.Device{UUID: "MIG-GPU-" + strings.Repeat("a", 36) + "/13/0", Card: "GPU-a", Slice: new(0)}
-	bound, _, err := gates.Hold([]gpu.Device{slice}, Grant)
+	bound, _, err := gates.Hold([]gpu.Device{slice}, Grant, gpu.Share{})
 	must(t, err)
 	defer bound.Close()
 	own := NewClaim(strings.Repeat("long.", 50))

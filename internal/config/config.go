@@ -37,6 +37,7 @@ type Probe struct {
 // GPUs says which devices may be given out.
 type GPUs struct {
 	Exclude         []Selector `toml:"exclude"`
+	Shared          []Selector `toml:"shared"`
 	BusyMemory      Size       `toml:"busy_memory"`
 	DesktopPrograms []Glob     `toml:"desktop_programs"`
 	SharedMPS       bool       `toml:"shared_mps"`
@@ -51,6 +52,7 @@ type Job struct {
 	CPUNice        Nice `toml:"cpu_nice"`
 	ExclusiveMode  bool `toml:"exclusive_mode"`
 	KillLeftovers  bool `toml:"kill_leftovers"`
+	KillOverShare  bool `toml:"kill_over_share"`
 	NameConvention bool `toml:"name_convention"`
 	NameAfterGPUs  bool `toml:"name_after_gpus"`
 }

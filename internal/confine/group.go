@@ -95,6 +95,12 @@ func (g Group) create(minors []int) error {
 	return restrict(g.Path, minors)
 }
 
+// IsV2 reports whether the group exists in cgroup v2.
+func (g Group) IsV2() bool {
+	var info unix.Statfs_t
+	return unix.Statfs(g.Path, &info) == nil && info.Type == unix.CGROUP2_SUPER_MAGIC
+}
+
 // moveTree moves a process tree in, parents first, until a whole pass finds no process outside.
 func (g Group) moveTree(root proc.Process) error {
 	moved := map[proc.ID]bool{}

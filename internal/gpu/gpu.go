@@ -6,7 +6,6 @@ package gpu
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -157,29 +156,6 @@ func (d Device) Label() string {
 func (d Device) Is(name string) bool {
 	return name != "" && (name == d.Label() || name == strconv.Itoa(d.Index) ||
 		strings.EqualFold(name, d.UUID) || strings.EqualFold(name, d.Card) || strings.EqualFold(name, d.BusID))
-}
-
-// Model is the name without vendor words or spaces, so that a job can ask for it:
-// "NVIDIA GeForce RTX 3090" is "RTX_3090".
-func (d Device) Model() string {
-	words := slices.DeleteFunc(strings.Fields(d.Name), func(w string) bool {
-		return w == "NVIDIA" || w == "Tesla" || w == "GeForce"
-	})
-	return strings.Join(words, "_")
-}
-
-// IsModel reports whether the model or the full name matches one of the globs
-// in pattern, which are separated by "|". Letter case is ignored.
-func (d Device) IsModel(pattern string) bool {
-	fold := func(s string) string { return strings.ToLower(strings.ReplaceAll(s, " ", "_")) }
-	for glob := range strings.SplitSeq(fold(pattern), "|") {
-		for _, name := range []string{d.Model(), d.Name} {
-			if ok, _ := path.Match(glob, fold(name)); ok {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // Computing lists the processes that compute on the device.

@@ -36,6 +36,14 @@ func sizeInName(name string) int64 {
 	return size
 }
 
+// UsableMiB is the memory that programs can have, and so the most that shares may add up to. It is 0 if unknown.
+func (d Device) UsableMiB() int64 {
+	if d.MemoryTotalMiB == nil {
+		return 0
+	}
+	return max(*d.MemoryTotalMiB-d.MemoryReservedMiB, 0)
+}
+
 // FreeMiB is the memory that a program could allocate now, or nil if that is unknown.
 func (d Device) FreeMiB() *int64 {
 	if d.MemoryTotalMiB == nil || d.MemoryUsedMiB == nil {

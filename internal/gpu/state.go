@@ -21,4 +21,8 @@ type Candidate struct {
 	// NoGuests is set where not even a command that would share may run: on a job's GPU, or a faulty one.
 	NoGuests bool
 	Commands int // how many qwrap commands hold it
+	// Shared is set for a device that the configuration sets aside for shares.
+	Shared bool
+	// RoomMiB is the largest share that the device can take now.
+	RoomMiB int64
 }

@@ -28,13 +28,21 @@ type Job struct {
 	UUIDs bool
 }
 
+func (j Job) share() gpu.Share { return gpu.NewShare(j.Request.ShareMiB, j.Key()) }
+
 // Acquire leases a job its GPUs, all or none, tests them, and lets it run. A repeat returns the same lease.
 // After an error a job that did not run holds nothing, and may be tried again; a shortage is a *place.Refusal.
 func (h Hook) Acquire(ctx context.Context, job Job) (ledger.Lease, error) {
 	if job.Request.Count <= 0 {
+		if job.Request.HasFilter() {
+			h.tell(fmt.Sprintf("job %s asks for a kind of GPU but not for a number, so it gets none; add %s=1", job.Job, h.Config.Resource))
+		}
 		return h.recordEmpty(ctx, job)
 	}
 	check := h.newCheck(job.Owner)
+	if job.Request.ShareMiB > 0 {
+		check.Health.Check = "" // it would take the neighbours' memory
+	}
 	l, p, err := h.startOnHealthy(ctx, job, check)
 	checkAtFault, notSaved := check.Conclude(ctx, p.GPUs)
 	if checkAtFault && err != nil {
@@ -86,7 +94,7 @@ func (h Hook) startOnHealthy(ctx context.Context, job Job, check *node.Check) (l
 			err = h.start(ctx, &l, check)
 		}
 		if err == nil {
-			h.announce(l)
+			h.announce(l, job.Request)
 		}
 		if !errors.Is(err, errUnhealthy) {
 			return l, p, err
@@ -148,7 +156,7 @@ func startMeters(l *ledger.Lease, p node.Probe) {
 
 func readCounters(l *ledger.Lease, p node.Probe) {
 	for _, d := range gpu.Units(p.GPUs) {
-		if held := l.Held(d.ID()); held != nil {
+		if held := l.Held(d.ID()); held != nil && l.Assignment.Share.MiB == 0 { // a card's energy cannot be divided
 			held.Meter.ReadCounter(d, p.Period)
 		}
 	}
@@ -178,13 +186,27 @@ func (h Hook) withdraw(ctx context.Context, l ledger.Lease) error {
 	})
 }
 
-func (h Hook) announce(l ledger.Lease) {
+// asksForSlice reports whether a request that the named slice meets would not be met by its card.
+func asksForSlice(r place.Request, name string) bool {
+	card, _, _ := strings.Cut(name, " MIG ")
+	isCard := func(k gpu.Kind) bool { return k.Device().Slice == nil }
+	return len(r.Only) > 0 || r.Model != "" && !(gpu.Device{Name: card}).IsModel(r.Model) || len(r.Kinds) > 0 && !slices.ContainsFunc(r.Kinds, isCard)
+}
+
+func (h Hook) announce(l ledger.Lease, request place.Request) {
 	var names []string
 	for _, held := range l.GPUs {
 		names = append(names, fmt.Sprintf("GPU %s (%s)", held.Label, strings.TrimPrefix(held.Name+", "+held.ID, ", ")))
 	}
+	what := strings.Join(names, ", ")
+	if mib := l.Assignment.Share.MiB; mib > 0 {
+		what = "a share of " + gpu.Size(mib) + " on " + what
+	}
 	if h.Config.Job.Announce {
-		h.tell(fmt.Sprintf("job %s on %s has %s", l.Job, h.Store.Host, strings.Join(names, ", ")))
+		h.tell(fmt.Sprintf("job %s on %s has %s", l.Job, h.Store.Host, what))
+	}
+	if first := l.GPUs[0]; first.ID != first.Card && l.Assignment.Share.MiB == 0 && !asksForSlice(request, first.Name) {
+		h.tell(fmt.Sprintf("GPU %s is a MIG slice, not a whole card; ask for %s_whole=1 to wait for a whole one", first.Label, h.Config.Resource))
 	}
 	for _, index := range l.Named[:min(len(l.Named), len(l.GPUs))] {
 		if !slices.Contains(l.Cards(), index) {

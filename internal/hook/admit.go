@@ -12,13 +12,13 @@ import (
 
 // Admit is called for each process that is about to become the job or a task of it. It adds
 // the process's marks to the lease and, where that is on, confines it to the lease's GPUs.
-// After an error the process must not run.
-func (h Hook) Admit(ctx context.Context, l ledger.Lease, pid int, marks ledger.Marks) error {
+// After an error the process must not run. The lease's variables are final only after this.
+func (h Hook) Admit(ctx context.Context, l *ledger.Lease, pid int, marks ledger.Marks) error {
 	if !h.Config.Confine.Enabled {
 		if len(marks.Groups)+len(marks.Sessions) == 0 {
 			return nil
 		}
-		if err := h.amend(ctx, &l, func(l *ledger.Lease) { l.Marks.Add(marks) }); err != nil {
+		if err := h.amend(ctx, l, func(l *ledger.Lease) { l.Marks.Add(marks) }); err != nil {
 			l.Logf(syslog.Warn, "a task is not recorded: %v", err)
 		}
 		return nil
@@ -31,7 +31,7 @@ func (h Hook) Admit(ctx context.Context, l ledger.Lease, pid int, marks ledger.M
 	return nil
 }
 
-func (h Hook) confine(ctx context.Context, l ledger.Lease, pid int, marks ledger.Marks) error {
+func (h Hook) confine(ctx context.Context, l *ledger.Lease, pid int, marks ledger.Marks) error {
 	var minors []int
 	for _, held := range l.GPUs {
 		if held.Minor == nil {
@@ -44,7 +44,7 @@ func (h Hook) confine(ctx context.Context, l ledger.Lease, pid int, marks ledger
 		return err
 	}
 	// The group is recorded before it is made, so that no crash can leave one behind.
-	err = h.amend(ctx, &l, func(l *ledger.Lease) {
+	err = h.amend(ctx, l, func(l *ledger.Lease) {
 		l.Marks.Add(marks)
 		if !slices.Contains(l.Cgroups, ledger.Cgroup(group)) {
 			l.Cgroups = append(l.Cgroups, ledger.Cgroup(group))
@@ -53,5 +53,9 @@ func (h Hook) confine(ctx context.Context, l ledger.Lease, pid int, marks ledger
 	if err != nil {
 		return err
 	}
-	return group.Enter(pid, minors)
+	if err := group.Enter(pid, minors); err != nil {
+		return err
+	}
+	h.limitShare(ctx, l, group)
+	return nil
 }

@@ -98,8 +98,12 @@ func (h Hook) choose(job Job, facts node.Facts) (ledger.Lease, claim.Bound, erro
 		}
 		return view, err
 	}
-	units, gates, view, err := node.Taking{Gates: h.Gates, Mode: claim.Grant, Request: job.Request, Judge: judge}.Take(view)
-	return h.newLease(job, view, units), gates, err
+	job.Request.OnlyShared = job.Request.ShareMiB > 0
+	units, gates, view, err := node.Taking{Gates: h.Gates, Mode: claim.Grant, Request: job.Request, Share: job.share(), Judge: judge}.Take(view)
+	if err != nil {
+		return ledger.Lease{}, nil, err
+	}
+	return h.newLease(job, view, units), gates, nil
 }
 
 func (h Hook) newLease(job Job, view node.View, units []gpu.Device) ledger.Lease {
@@ -108,14 +112,14 @@ func (h Hook) newLease(job Job, view node.View, units []gpu.Device) ledger.Lease
 		numbering = node.UUIDs
 	}
 	l := ledger.Lease{Owner: job.Owner, State: ledger.Running, Started: time.Now(), Marks: job.Marks, Named: job.Request.Prefer}
-	l.Assignment = view.Assign(units, numbering)
+	l.Assignment = view.Assign(units, job.share(), numbering)
 	l.Assignment.Alias = job.Alias
 	if len(units) == 0 {
 		l.Assignment.Nice = h.Config.Job.CPUNice.Value
 	}
 	for _, d := range units {
 		held := ledger.Held{ID: d.ID(), Card: d.Card, Label: d.Label(), Name: d.Name, Minor: d.Minor}
-		if h.Config.Job.ExclusiveMode && d.Slice == nil && d.ComputeMode != gpu.ModeExclusive {
+		if h.Config.Job.ExclusiveMode && job.Request.ShareMiB == 0 && d.Slice == nil && d.ComputeMode != gpu.ModeExclusive {
 			held.Restore = gpu.ModeDefault
 		}
 		l.GPUs = append(l.GPUs, held)
@@ -126,6 +130,7 @@ func (h Hook) newLease(job Job, view node.View, units []gpu.Device) ledger.Lease
 // recordEmpty lists a job without GPUs, so that its login shells and tasks find that out.
 // It needs no probe, and a ledger that cannot be written stops the job only if it must be confined.
 func (h Hook) recordEmpty(ctx context.Context, job Job) (ledger.Lease, error) {
+	job.Request.ShareMiB = 0
 	l := h.newLease(job, nil, nil)
 	err := h.Store.Update(ctx, func(stored *ledger.Ledger) error {
 		if have := stored.Find(job.Job, job.Run); have != nil {

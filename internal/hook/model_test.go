@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -28,10 +27,12 @@ import (
 )
 
 const (
-	modelCards = 3
+	modelCards = 4
 	// Each card's counter begins here, and grows by 1 Wh for a job's work and by 1,000 Wh for a health check.
 	counterWh = 500_000
 	mjPerWh   = 3600_000
+	// Every unit has this much memory. The last card is set aside for shares.
+	unitMiB, sharedCard = 4096, modelCards - 1
 )
 
 // record is a unit as it was when somebody got it, or drained it.
@@ -41,14 +42,16 @@ type record struct {
 }
 
 type modelJob struct {
-	number int
-	units  []record
-	wh     uint64
+	number   int
+	units    []record
+	wh       uint64
+	shareMiB int64
 }
 
 type modelCommand struct {
 	record
-	gates claim.Bound
+	gates    claim.Bound
+	shareMiB int64
 }
 
 // model is who should have what. It knows nothing of how the product keeps track.
@@ -113,9 +116,40 @@ func (m *model) free() (units []string) {
 	return units
 }
 
+// room is the largest share that a unit can take. A record of a unit that is gone leaves none on its card.
+func (m *model) room(unit record) int64 {
+	if slices.Contains(m.free(), unit.unit) {
+		return unitMiB
+	}
+	room, held := int64(unitMiB), false
+	take := func(shareMiB int64, records ...record) {
+		if slices.Contains(m.covered(records...), unit.unit) {
+			held, room = true, room-shareMiB
+			if shareMiB == 0 || !slices.Contains(records, unit) {
+				room = 0
+			}
+		}
+	}
+	take(0, m.drains...)
+	for _, job := range slices.Concat(m.live, m.dead) {
+		take(job.shareMiB, job.units...)
+	}
+	for _, c := range m.commands {
+		take(c.shareMiB, c.record)
+	}
+	if !held {
+		return 0
+	}
+	return max(room, 0)
+}
+
+func drawShare(t *rapid.T) int64 {
+	return rapid.SampledFrom([]int64{0, 0, 0, 1024, 1500, 3072}).Draw(t, "share MiB")
+}
+
 func (m *model) writeCards(t rapid.TB) {
 	device := func(r record) gpu.Device {
-		d := gpu.Device{UUID: r.unit, Processes: []gpu.Process{}}
+		d := gpu.Device{UUID: r.unit, MemoryTotalMiB: new(int64(unitMiB)), Processes: []gpu.Process{}}
 		if m.busy[r.unit] {
 			d.Processes = []gpu.Process{{PID: 1 << 30, Type: gpu.Compute}}
 		}
@@ -148,7 +182,7 @@ func (m *model) recordOf(t *rapid.T, unit string) record {
 func (m *model) reclaim() {
 	m.ledgerLost = false
 	m.dead = slices.DeleteFunc(m.dead, func(job *modelJob) bool {
-		return !slices.ContainsFunc(m.covered(job.units...), func(unit string) bool { return m.busy[unit] })
+		return job.shareMiB > 0 || !slices.ContainsFunc(m.covered(job.units...), func(unit string) bool { return m.busy[unit] })
 	})
 }
 
@@ -181,6 +215,9 @@ func (m *model) withCheck(t *rapid.T, flow func(Hook)) {
 	must(t, err)
 	for _, l := range stored.Leases {
 		if l.State == ledger.Testing || l.Worker.Active(time.Now()) {
+			if l.Assignment.Share.MiB > 0 {
+				t.Fatalf("a health check runs beside the neighbours of %s", l.Job)
+			}
 			for _, card := range l.Cards() {
 				m.counter[card] += 1000
 			}
@@ -193,21 +230,31 @@ func (m *model) withCheck(t *rapid.T, flow func(Hook)) {
 }
 
 func (m *model) acquire(t *rapid.T) {
-	count := rapid.IntRange(1, 2).Draw(t, "count")
+	count, shareMiB := rapid.IntRange(1, 2).Draw(t, "count"), drawShare(t)
+	if shareMiB > 0 {
+		count = 1
+	}
 	m.next++
 	m.reclaim()
-	free := m.free()
-	usable := slices.DeleteFunc(slices.Clone(free), func(unit string) bool { return count > 1 && strings.HasPrefix(unit, "MIG") })
+	var usable []string
+	for _, u := range m.all() {
+		whole := shareMiB == 0 && u.card != sharedCard && slices.Contains(m.free(), u.unit) && (count == 1 || m.layout[u.card] == 0)
+		if whole || shareMiB > 0 && u.card == sharedCard && m.room(u) >= shareMiB {
+			usable = append(usable, u.unit)
+		}
+	}
+	request := m.job(m.next, count)
+	request.Request.ShareMiB = shareMiB
 	var l ledger.Lease
 	var err error
-	m.withCheck(t, func(h Hook) { l, err = h.Acquire(context.Background(), m.job(m.next, count)) })
+	m.withCheck(t, func(h Hook) { l, err = h.Acquire(context.Background(), request) })
 	if enough := len(usable) >= count; enough != (err == nil) {
-		t.Fatalf("%v are free, and a request for %d gave %v", free, count, err)
+		t.Fatalf("%v are usable, and %+v gave %v", usable, request.Request, err)
 	}
-	job := &modelJob{number: m.next}
+	job := &modelJob{number: m.next, shareMiB: shareMiB}
 	for _, unit := range l.Assignment.IDs {
-		if !slices.Contains(free, unit) {
-			t.Fatalf("granted %s while only %v are free", unit, free)
+		if !slices.Contains(usable, unit) {
+			t.Fatalf("granted %s while only %v are usable", unit, usable)
 		}
 		job.units = append(job.units, m.recordOf(t, unit))
 	}
@@ -240,7 +287,7 @@ func (m *model) repeat(t *rapid.T) {
 
 func (m *model) work(t *rapid.T) {
 	job := m.someJob(t)
-	if m.layout[job.units[0].card] != 0 || job.units[0].unit != id(job.units[0].card) {
+	if job.shareMiB > 0 || m.layout[job.units[0].card] != 0 || job.units[0].unit != id(job.units[0].card) {
 		t.Skip()
 	}
 	job.wh++
@@ -250,7 +297,7 @@ func (m *model) work(t *rapid.T) {
 
 func (m *model) end(t *rapid.T, epilog bool) {
 	running := m.someJob(t)
-	if epilog && slices.ContainsFunc(m.covered(running.units...), func(unit string) bool { return m.busy[unit] }) {
+	if epilog && running.shareMiB == 0 && slices.ContainsFunc(m.covered(running.units...), func(unit string) bool { return m.busy[unit] }) {
 		t.Skip() // the epilog would wait for the process to die
 	}
 	job := m.job(running.number, 0)
@@ -280,8 +327,12 @@ func (m *model) end(t *rapid.T, epilog bool) {
 func (m *model) claim(t *rapid.T) {
 	unit, share := rapid.SampledFrom(m.all()).Draw(t, "unit"), rapid.Bool().Draw(t, "share")
 	taking := node.Taking{Gates: m.Gates, Request: place.Request{Count: 1, Only: []string{unit.unit}, Share: share}}
+	m.next++
 	if share {
 		taking.Mode = claim.Sharing
+	} else {
+		taking.Request.ShareMiB = drawShare(t)
+		taking.Share = gpu.NewShare(taking.Request.ShareMiB, fmt.Sprint("command", m.next))
 	}
 	taking.Judge = func(correct func(claim.List)) (node.View, error) {
 		p, probeErr := m.Probe(context.Background(), 0)
@@ -295,8 +346,13 @@ func (m *model) claim(t *rapid.T) {
 		_, gates, _, err = taking.Take(view)
 	}
 	allowed := slices.Contains(m.free(), unit.unit) || share && !slices.Contains(append(m.heldByJobs(), m.covered(m.drains...)...), unit.unit)
+	hasShares := slices.ContainsFunc(m.commands, func(c modelCommand) bool { return c.record == unit && c.shareMiB > 0 })
+	allowed = allowed && unit.card != sharedCard && !hasShares
+	if taking.Share.MiB > 0 {
+		allowed = m.room(unit) >= taking.Share.MiB
+	}
 	if err == nil {
-		m.commands = append(m.commands, modelCommand{unit, gates})
+		m.commands = append(m.commands, modelCommand{unit, gates, taking.Share.MiB})
 	}
 	if (err == nil) != (allowed && !m.ledgerLost) {
 		t.Fatalf("a claim on %s gave %v, and %v are free", unit.unit, err, m.free())
@@ -385,6 +441,11 @@ func (m *model) check(t *rapid.T) {
 	if err == nil && !slices.Equal(free, m.free()) {
 		t.Fatalf("%v are free, and the model has %v", free, m.free())
 	}
+	for _, u := range view.Where(func(node.Unit) bool { return err == nil }) {
+		if want := m.room(m.recordOf(t, u.ID())); u.RoomMiB != want {
+			t.Fatalf("%s has room for %d MiB, and in the model for %d: %s", u.ID(), u.RoomMiB, want, u.Reason)
+		}
+	}
 }
 
 // checkUsage ends every job. Each must then have one record, without the energy of any check.
@@ -413,6 +474,7 @@ func TestTheHostFollowsTheModel(t *testing.T) {
 	must(t, errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", cmp.Or(os.Getenv("MODEL_CHECKS"), "40"))))
 	rapid.Check(t, func(r *rapid.T) {
 		m := &model{host: openHost(t.TempDir()), busy: map[string]bool{}, want: map[string]float64{}}
+		m.Config.GPUs.Shared = []config.Selector{{Name: fmt.Sprint(sharedCard)}}
 		// With the gate taken, sweeps leave no process behind to hold it.
 		mark, err := m.Gates.Bind(claim.HooksGate())
 		must(r, err)

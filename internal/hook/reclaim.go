@@ -48,8 +48,10 @@ func (h Hook) findEnding(l ledger.Lease, view node.View, probed bool) ending {
 	e := ending{Lease: l}
 	for _, u := range view.Of(l) {
 		if u.Use != "" {
-			e.left = fmt.Sprintf("%s, on GPU %s", u.Use, u.Label())
 			h.killLeftovers(l, u.Device)
+		}
+		if u.Use != "" && l.Assignment.Share.MiB == 0 { // a share's neighbours work on
+			e.left = fmt.Sprintf("%s, on GPU %s", u.Use, u.Label())
 		}
 		// A mode counts only while it is seen to be wrong. It never was changed
 		// where NVML cannot run, and the reset that brings a lost card back restores it.

@@ -83,7 +83,7 @@ func (h Hook) record(l ledger.Lease) usage.Record {
 	}
 	for _, held := range l.GPUs {
 		r.GPUs = append(r.GPUs, usage.GPU{
-			Label: held.Label, ID: held.ID, Name: held.Name,
+			Label: held.Label, ID: held.ID, Name: held.Name, ShareMiB: l.Assignment.Share.MiB,
 			Utilization: held.Meter.Utilization(), PeakMiB: held.Meter.PeakMiB, Joules: held.Meter.Joules(),
 		})
 	}

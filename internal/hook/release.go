@@ -31,7 +31,7 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 	}
 	leaveCgroups(*live)
 	e, p := h.awaitIdle(ctx, *live)
-	tests := e.left == "" && len(e.GPUs) > 0 && e.HasStarted() && h.Config.Health.Check != ""
+	tests := e.left == "" && len(e.GPUs) > 0 && e.HasStarted() && e.Assignment.Share.MiB == 0 && h.Config.Health.Check != ""
 	first, working := e, false
 	first.reset = e.reset || tests // either keeps the lease from being released yet
 	err = h.Store.Update(ctx, func(stored *ledger.Ledger) error {

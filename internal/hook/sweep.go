@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/confine"
-	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/metrics"
 	"github.com/gpulease/gpulease/internal/node"
@@ -60,11 +59,12 @@ func (h Hook) Sweep(ctx context.Context) (Swept, error) {
 		return Swept{}, cmp.Or(problem, err)
 	}
 	view := node.Judge(facts, h.Config)
+	h.watchShares(ctx, facts.Ledger.Leases, view)
 	report := status.Describe(h.Node, view, facts.Gates)
 	if problem == nil {
 		h.writeMetrics(report)
 	}
-	facts.Explained = view.Held()
+	facts.Explained, facts.Then = view.Held(), view
 	for _, l := range before.Leases {
 		for _, held := range l.GPUs {
 			facts.Explained[held.ID] = facts.Explained[held.ID] || l.State != ledger.Released
@@ -75,6 +75,7 @@ func (h Hook) Sweep(ctx context.Context) (Swept, error) {
 
 func (h Hook) reclaim(ctx context.Context, facts node.Facts, p node.Probe) error {
 	endings, suspended := h.findEndings(facts, ledger.Owner{}), findSuspended(facts.Ledger.Leases)
+	view := node.Judge(facts, h.Config)
 	var toReset []ending
 	err := h.Store.Update(ctx, func(stored *ledger.Ledger) error {
 		stored.Remember(p.GPUs)
@@ -89,7 +90,7 @@ func (h Hook) reclaim(ctx context.Context, facts node.Facts, p node.Probe) error
 		}
 		for i := range stored.Leases {
 			if l := &stored.Leases[i]; l.HasStarted() && len(l.GPUs) > 0 {
-				observe(l, p, suspended[l.Key()])
+				observe(l, view, p.Period, suspended[l.Key()])
 			}
 		}
 		return nil
@@ -109,7 +110,7 @@ func findSuspended(leases []ledger.Lease) map[string]bool {
 	if len(leases) == 0 {
 		return suspended
 	}
-	all := slices.SortedFunc(slices.Values(proc.All()), func(a, b proc.Process) int { return cmp.Compare(a.Start, b.Start) })
+	all := slices.SortedFunc(slices.Values(proc.All()), byAge)
 	for _, l := range leases {
 		// Open Cluster Scheduler stops the command of a qrsh, but not the program that started it.
 		oldest := slices.IndexFunc(all, func(p proc.Process) bool { return p.Name != "qrsh_starter" && l.Owns(p) })
@@ -118,14 +119,18 @@ func findSuspended(leases []ledger.Lease) map[string]bool {
 	return suspended
 }
 
-func observe(l *ledger.Lease, p node.Probe, suspended bool) {
+func byAge(a, b proc.Process) int {
+	return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
+}
+
+func observe(l *ledger.Lease, view node.View, probed ledger.Period, suspended bool) {
 	l.State = ledger.Running
 	if suspended {
 		l.State = ledger.Suspended
 	}
-	for _, d := range gpu.Units(p.GPUs) {
-		if held := l.Held(d.ID()); held != nil {
-			held.Meter.Observe(d, p.Period, time.Now())
+	for _, u := range view {
+		if held := l.Held(u.ID()); held != nil && u.Lost == "" {
+			held.Meter.Observe(u.PartOf(l.Assignment.Share), probed, time.Now())
 		}
 	}
 	if l.ReceiptAge() > receiptAge {

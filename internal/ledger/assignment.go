@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
@@ -56,6 +57,10 @@ type Assignment struct {
 	Alias string `json:"alias,omitempty"`
 	// Nice is the nice value for a job without GPUs.
 	Nice int `json:"nice,omitempty"`
+	// Share is zero for whole units. For a share, CardMiB is the unit's size, and Limited is set if the driver enforces it.
+	Share   gpu.Share `json:"share,omitzero"`
+	CardMiB int64     `json:"card_mib,omitempty"`
+	Limited bool      `json:"limited,omitempty"`
 }
 
 // One is the assignment of the ith GPU alone. A list that is too short, as from edited variables, becomes empty.
@@ -69,7 +74,9 @@ func (a Assignment) One(i int) Assignment {
 // Inherited reads back the assignment that a hook or a qwrap has exported.
 func Inherited(environ []string) Assignment {
 	get := func(name string) string { return proc.Getenv(environ, name) }
+	cardMiB, _ := strconv.ParseInt(get(cardVariable), 10, 64)
 	return Assignment{
+		Share: gpu.ParseShare(get(shareVariable)), CardMiB: cardMiB,
 		// An earlier release has no grantedVariable, but always a copy for Apptainer.
 		Visible: ParseList(cmp.Or(get(grantedVariable), get("APPTAINERENV_"+VisibleVariable))),
 		Labels:  ParseList(get(labelsVariable)), IDs: ParseList(get(idsVariable)),
@@ -82,10 +89,13 @@ func Inherited(environ []string) Assignment {
 type Variables struct {
 	Set    []string // NAME=value
 	Remove []string
+	// Defaults are set only where the user has not. For turns them into the other two.
+	Defaults []string
 }
 
 // Apply leaves one entry for each variable that it sets, since programs differ in which of two they read.
 func (v Variables) Apply(environ []string) []string {
+	v = v.For(environ)
 	kept := slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		_, set := proc.Lookup(v.Set, name)
@@ -121,6 +131,7 @@ func (a Assignment) Variables(tree install.Tree, more ...string) Variables {
 	if a.Alias != "" {
 		v.Set = append(v.Set, a.Alias+"="+visible)
 	}
+	a.addShare(&v)
 	v.Set = append(v.Set, more...)
 	return v
 }

@@ -54,6 +54,7 @@ type Lease struct {
 	GPUs       []Held     `json:"gpus,omitempty"`
 	Assignment Assignment `json:"assignment"`
 	Named      []int      `json:"named,omitempty"` // the cards that the job's name asks for
+	Told       []string   `json:"told,omitempty"`  // the shares whose excess the job has been told of
 	Marks      Marks      `json:"trail,omitzero"`
 	Cgroups    []Cgroup   `json:"cgroups,omitempty"`
 }

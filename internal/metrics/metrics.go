@@ -3,6 +3,7 @@ package metrics
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -38,6 +39,9 @@ func (g *gauge) add(value float64, labels []label, more ...label) {
 	if len(pairs) > 0 {
 		series += "{" + strings.Join(pairs, ",") + "}"
 	}
+	if bytes.Contains(g.samples, []byte(series+" ")) { // node_exporter takes a series only once
+		return
+	}
 	g.samples = fmt.Appendf(g.samples, "%s %s\n", series, strconv.FormatFloat(value, 'f', -1, 64))
 }
 
@@ -61,6 +65,8 @@ func Render(r status.Report) []byte {
 		utilization = define("gpu_utilization_ratio", "The share of recent time in which a GPU ran a kernel.")
 		processes   = define("gpu_processes", "Processes that compute on a GPU.")
 		since       = define("gpu_lease_start_time_seconds", "When the holder got a GPU, in Unix time.")
+		holds       = define("gpu_holder_bytes", "The memory that a holder has on a GPU: its share, or else all.")
+		shareUsed   = define("gpu_share_used_bytes", "The memory that the processes of a share use.")
 		waiters     = define("waiters", "qwrap commands that wait for GPUs.")
 	)
 	states := []gpu.State{gpu.Free, gpu.Leased, gpu.Busy, gpu.Unavailable}
@@ -90,6 +96,15 @@ func Render(r status.Report) []byte {
 		}
 		if g.Processes != nil {
 			processes.add(float64(*g.Processes), held)
+		}
+		for _, h := range g.Holders {
+			holder := append(holderLabels(h.Holder), label{"pid", strings.TrimPrefix(strconv.Itoa(h.PID), "0")})
+			if mib := cmp.Or(h.MemoryMiB, g.MemoryTotalMiB); mib != nil {
+				holds.add(float64(*mib)*(1<<20), device, holder...)
+			}
+			if h.UsedMiB != nil {
+				shareUsed.add(float64(*h.UsedMiB)*(1<<20), device, holder...)
+			}
 		}
 		if !g.Since.IsZero() {
 			since.add(float64(g.Since.Unix()), held)

@@ -33,7 +33,7 @@ func NumberingFor(cfg config.Config, confined bool) Numbering {
 }
 
 // Assign writes devices in the forms that programs read.
-func (v View) Assign(devices []gpu.Device, numbering Numbering) ledger.Assignment {
+func (v View) Assign(devices []gpu.Device, share gpu.Share, numbering Numbering) ledger.Assignment {
 	// CUDA leaves out a lost card and counts split ones in its own way, so its indices may differ from ours.
 	if slices.ContainsFunc(v, func(g Unit) bool { return g.Lost != "" || g.MIG || g.Slice != nil }) {
 		numbering = UUIDs
@@ -51,13 +51,18 @@ func (v View) Assign(devices []gpu.Device, numbering Numbering) ledger.Assignmen
 			visible = append(visible, cmp.Or(d.UUID, index))
 		}
 	}
-	return ledger.Assignment{
+	a := ledger.Assignment{
+		Share:   share,
 		Visible: visible,
 		Runtime: runtime,
 		Labels:  gpu.Labels(devices),
 		IDs:     gpu.IDs(devices),
 		CPUs:    place.NearCPUs(devices),
 	}
+	if share.MiB > 0 && devices[0].MemoryTotalMiB != nil {
+		a.CardMiB = *devices[0].MemoryTotalMiB
+	}
+	return a
 }
 
 // reachableBefore is a card's index among those that the driver can reach.

@@ -34,8 +34,15 @@ type Facts struct {
 	Confined bool
 	// Explained marks the units whose use is known to be no outside use, such as those that had a holder during an old probe.
 	Explained map[string]bool
+	// Then is the verdict at the time of that probe, if it is kept.
+	Then View
 	// InAllocation is set for the units of a lease or a claim, as its owner sees them. Only its Gates count then.
 	InAllocation bool
+	// AllocationMiB is the size of that lease or claim, if it is a share.
+	AllocationMiB int64
+	// Owners holds, by pid, the ID of the share that a process on a card belongs to. It is empty for a stranger's,
+	// and missing for one that cannot be seen.
+	Owners map[int]string
 }
 
 // NamedJob is a job without a lease. Its name may say that it uses a card, or the scheduler may have granted it some.
@@ -77,6 +84,7 @@ func Judge(f Facts, cfg config.Config) View {
 			u.Holders = commands(holds, d, units)
 		} else {
 			f.findFault(u, units, cfg)
+			u.Shared = !u.Excluded && slices.ContainsFunc(cfg.GPUs.Shared, func(s config.Selector) bool { return selects(s, d) })
 			if !f.Explained[d.ID()] {
 				u.Use = OutsideUse(d, cfg.GPUs)
 			}
@@ -86,12 +94,13 @@ func Judge(f Facts, cfg config.Config) View {
 			}
 		}
 		u.setState()
+		f.countShares(u)
 	}
 	return view
 }
 
 func (u *Unit) setState() {
-	u.NoGuests = u.Fault != "" || u.Has(Job) || u.Has(Grant) || u.Has(Name)
+	u.NoGuests = u.Fault != "" || u.Has(Job) || u.Has(Grant) || u.Has(Name) || len(u.Shares()) > 0
 	for _, h := range u.Holders {
 		if h.Kind == Command {
 			u.Commands++
@@ -117,7 +126,11 @@ func (f Facts) jobs(u Unit, units []gpu.Device) (holders []Holder) {
 		survivors, over := f.Over[l.Key()]
 		h := Holder{Kind: Job, Job: l.Job, User: l.User, Lease: &f.Ledger.Leases[i], Over: over || !l.Live()}
 		h.Reason = fmt.Sprintf("held by job %s of %s", l.Job, l.User)
-		switch left := cmp.Or(u.Use, describeProcesses(survivors)); {
+		left := describeProcesses(survivors)
+		if l.Assignment.Share.MiB == 0 { // a share's neighbours work on
+			left = cmp.Or(u.Use, left)
+		}
+		switch {
 		case h.Over && l.Worker.Until.After(f.Now):
 			h.Reason = fmt.Sprintf("job %s of %s has ended; the GPU returns once it is tested and reset", l.Job, l.User)
 		case h.Over && left != "":
@@ -129,6 +142,9 @@ func (f Facts) jobs(u Unit, units []gpu.Device) (holders []Holder) {
 		case l.State == ledger.Suspended:
 			h.Reason += ", which is suspended"
 		}
+		if l.Held(u.ID()) != nil { // or else it covers the whole card
+			h.Share = l.Assignment.Share
+		}
 		// The scheduler counts a job's units until its epilog has ended.
 		h.Booked = l.Held(u.ID()) != nil && (!h.Over || l.Worker.Until.After(f.Now))
 		holders = append(holders, h)
@@ -138,12 +154,15 @@ func (f Facts) jobs(u Unit, units []gpu.Device) (holders []Holder) {
 
 func commands(holds []claim.Hold, d gpu.Device, units []gpu.Device) (holders []Holder) {
 	for _, hold := range holds {
+		if hold.Unit != d.ID() { // it may cover the whole card
+			hold.Share = gpu.Share{}
+		}
 		switch {
 		case !hold.Covers(d, units):
 		case hold.Grant:
-			return []Holder{{Kind: Grant, Gate: hold.Gate, Reason: "a job is about to get it"}}
-		default:
-			holders = append(holders, Holder{Kind: Command, Gate: hold.Gate, Reason: "claimed with qwrap"})
+			holders = append(holders, Holder{Kind: Grant, Gate: hold.Gate, Share: hold.Share, Reason: "a job is about to get it"})
+		case !slices.ContainsFunc(holds, hold.IsPartOf):
+			holders = append(holders, Holder{Kind: Command, Gate: hold.Gate, Share: hold.Share, Reason: "claimed with qwrap"})
 		}
 	}
 	return holders
@@ -209,10 +228,10 @@ func (f Facts) findFault(u *Unit, units []gpu.Device, cfg config.Config) {
 
 func exclusion(d gpu.Device, cfg config.GPUs) string {
 	for _, s := range cfg.Exclude {
-		if s.Name == config.Display && d.DrivesDisplay() {
+		if s.Name == config.Display && selects(s, d) {
 			return "excluded by the configuration, since it drives a display"
 		}
-		if d.Is(s.Name) {
+		if selects(s, d) {
 			return "excluded by the configuration"
 		}
 	}
@@ -220,4 +239,8 @@ func exclusion(d gpu.Device, cfg config.GPUs) string {
 		return "MIG is on, but it has no slices; create some with nvidia-smi mig"
 	}
 	return ""
+}
+
+func selects(s config.Selector, d gpu.Device) bool {
+	return d.Is(s.Name) || s.Name == config.Display && d.DrivesDisplay()
 }

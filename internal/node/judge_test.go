@@ -68,7 +68,7 @@ func TestIndicesFollowTheBusAndGiveWayToUUIDs(t *testing.T) {
 	ledger.Remember(all)
 	last := func(cards []gpu.Device, numbering Numbering) string {
 		view := Judge(Facts{Cards: cards, Ledger: ledger}, config.Default())
-		a := view.Assign([]gpu.Device{view[2].Device}, numbering)
+		a := view.Assign([]gpu.Device{view[2].Device}, gpu.Share{}, numbering)
 		return fmt.Sprintf("%s %s %s", a.Visible, a.Labels, a.IDs)
 	}
 	replaced := []gpu.Device{all[0], all[1], card("GPU-new", "0000:0a:00.0", 1)}

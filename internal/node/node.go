@@ -117,6 +117,7 @@ func (n *Node) Gather(cards []gpu.Device) (f Facts, err error) {
 			f.Over[l.Key()] = l.Survivors()
 		}
 	}
+	f.Owners = n.findOwners(f)
 	for index := range len(cards) + len(f.Ledger.Seen) {
 		path := strings.ReplaceAll(string(n.Config.GPUs.LegacyLocks), "{index}", strconv.Itoa(index))
 		if _, err := os.Lstat(path); err == nil {

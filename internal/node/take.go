@@ -15,6 +15,8 @@ type Taking struct {
 	Gates   claim.Gates
 	Mode    claim.Mode
 	Request place.Request
+	// Share is the one to take, if Request asks for one.
+	Share gpu.Share
 	// Judge judges the units to choose from, by the gates and the ledger of this moment.
 	// It first passes the gates to correct, which takes out the caller's own.
 	Judge func(correct func(claim.List)) (View, error)
@@ -23,13 +25,21 @@ type Taking struct {
 // Take chooses units among those of a view, binds their gates, and then judges them once more.
 // Of two that bind at the same time, at least one thus sees the other. The view that it returns is the last.
 func (t Taking) Take(view View) ([]gpu.Device, claim.Bound, View, error) {
+	if t.Share.MiB > 0 {
+		defer t.Gates.AwaitAdmission().Close()
+		var err error
+		view, err = t.Judge(func(claim.List) {})
+		if err != nil {
+			return nil, nil, view, err
+		}
+	}
 	taken := claim.List{} // also a gate that is in no list
 	for {
 		units, err := place.Choose(view.Candidates(), t.Request)
 		if err != nil {
 			return nil, nil, view, err
 		}
-		bound, failed, err := t.Gates.Hold(units, t.Mode)
+		bound, failed, err := t.Gates.Hold(units, t.Mode, t.Share)
 		if errors.Is(err, claim.ErrTaken) {
 			taken[failed] = "unknown"
 		} else if err != nil {

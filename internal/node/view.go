@@ -6,6 +6,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // Kind is a kind of holder.
@@ -29,6 +30,10 @@ type Holder struct {
 	Lease     *ledger.Lease
 	// Over is set once the lease's job has ended. Booked is set while the scheduler counts the unit too.
 	Over, Booked bool
+	// Share is zero for a holder of the whole unit. Otherwise Processes are its own there, and UsedMiB their memory, if known.
+	Share     gpu.Share
+	Processes []gpu.Process
+	UsedMiB   *int64
 }
 
 // Unit is a card or a MIG slice, with the verdict on it.
@@ -86,7 +91,7 @@ func (v View) Held() map[string]bool {
 
 // Counts is what a scheduler is told.
 type Counts struct {
-	Total  int // all that are not excluded
+	Total  int // all that are given out whole
 	Free   int
 	Booked int // held by scheduler jobs
 	Faulty int // out of service, held or not
@@ -94,11 +99,50 @@ type Counts struct {
 
 // Count sums up the pool.
 func (v View) Count() Counts {
-	pool := v.Where(func(u Unit) bool { return !u.Excluded })
+	pool := v.Where(func(u Unit) bool { return !u.Excluded && !u.Shared })
 	return Counts{
 		Total: len(pool), Free: len(pool.Where(func(u Unit) bool { return u.State == gpu.Free })),
 		Booked: len(pool.Where(Unit.Booked)), Faulty: len(pool.Where(func(u Unit) bool { return u.Fault != "" })),
 	}
+}
+
+// ShareCounts is what a scheduler is told of the units for shares.
+type ShareCounts struct {
+	TotalMiB, BookedMiB int64
+	// RoomMiB is all the room that is left, and LargestMiB the most on one unit.
+	RoomMiB, LargestMiB int64
+	Units               int
+}
+
+// CountShares sums up the units that are set aside for shares.
+func (v View) CountShares() (c ShareCounts) {
+	for _, u := range v.Where(func(u Unit) bool { return u.Shared }) {
+		c.Units, c.TotalMiB, c.RoomMiB, c.LargestMiB = c.Units+1, c.TotalMiB+u.UsableMiB(), c.RoomMiB+u.RoomMiB, max(c.LargestMiB, u.RoomMiB)
+		for _, h := range u.Shares() {
+			if h.Booked {
+				c.BookedMiB += h.Share.MiB
+			}
+		}
+	}
+	return c
+}
+
+// Stocks lists by kind all that the host has for jobs, and what of that is free.
+func (v View) Stocks() (all, free place.Stocks) {
+	for _, u := range v {
+		switch {
+		case u.Excluded || u.Shared && u.UsableMiB() == 0:
+		case u.Shared && u.RoomMiB > 0:
+			all, free = all.With(u.Kind(), u.UsableMiB()), free.With(u.Kind(), u.RoomMiB)
+		case u.Shared:
+			all = all.With(u.Kind(), u.UsableMiB())
+		case u.State == gpu.Free:
+			all, free = all.With(u.Kind(), 0), free.With(u.Kind(), 0)
+		default:
+			all = all.With(u.Kind(), 0)
+		}
+	}
+	return all, free
 }
 
 // Candidates is the input of place.Choose.
@@ -126,12 +170,12 @@ type Best struct {
 	Models     []string
 }
 
-// Best describes the free devices or, when there are none, those that jobs will give back.
+// Best describes the free devices or, when there are none, those that jobs will give back. Those for shares count too.
 func (v View) Best() Best {
 	var best Best
 	anyFree := v.Count().Free > 0
 	for _, g := range v {
-		if g.State != gpu.Free && (anyFree || !g.Booked() || g.Fault != "") {
+		if g.State != gpu.Free && (anyFree && !g.Shared || !g.Booked() && g.RoomMiB == 0 || g.Fault != "") {
 			continue
 		}
 		best.MemoryMiB = max(best.MemoryMiB, g.NominalMiB())

@@ -26,6 +26,10 @@ func (r Request) whyNoFit(d gpu.Device) string {
 	switch {
 	case r.Failed[d.ID()] != "":
 		return r.Failed[d.ID()]
+	case r.Whole && d.Slice != nil:
+		return "a MIG slice"
+	case len(r.Kinds) > 0 && !slices.Contains(r.Kinds, d.Kind()):
+		return "model is " + cmp.Or(d.Model(), "unknown")
 	case r.NoDisplay && d.DrivesDisplay():
 		return "it drives a display"
 	case r.Model != "" && d.Name == "":
@@ -36,10 +40,14 @@ func (r Request) whyNoFit(d gpu.Device) string {
 		return "compute capability unknown"
 	case d.Capability < r.MinCapability:
 		return fmt.Sprintf("compute capability is %.1f", d.Capability)
-	case max(r.MinMemoryMiB, r.MinFreeMemoryMiB) > 0 && d.MemoryTotalMiB == nil:
+	case max(r.MinMemoryMiB, r.MinFreeMemoryMiB, r.ShareMiB) > 0 && d.MemoryTotalMiB == nil:
 		return "memory unknown"
 	case max(r.MinMemoryMiB, r.MinFreeMemoryMiB) > d.NominalMiB():
 		return fmt.Sprintf("has only %d MiB", *d.MemoryTotalMiB)
+	case r.ShareMiB > d.UsableMiB():
+		return fmt.Sprintf("has only %d MiB for shares", d.UsableMiB())
+	case r.ShareMiB > 0 && d.ComputeMode == gpu.ModeExclusive:
+		return "its exclusive compute mode forbids shares"
 	case r.MinFreeMemoryMiB > 0 && free == nil:
 		return "free memory unknown"
 	case r.MinFreeMemoryMiB > 0 && *free < r.MinFreeMemoryMiB:
@@ -50,8 +58,11 @@ func (r Request) whyNoFit(d gpu.Device) string {
 
 // CouldFit reports whether the device might fit if it were free and healthy.
 func (r Request) CouldFit(c gpu.Candidate) bool {
-	if c.State != gpu.Free {
-		c.MemoryUsedMiB = new(int64(0))
+	if r.whyOtherPool(c) != "" {
+		return false
+	}
+	if c.State != gpu.Free { // a holder may have set the compute mode
+		c.MemoryUsedMiB, c.ComputeMode = new(int64(0)), ""
 	}
 	if c.State == gpu.Unavailable { // the driver may report nothing about it, so unknown values pass
 		if c.Name == "" {
@@ -61,10 +72,29 @@ func (r Request) CouldFit(c gpu.Candidate) bool {
 			r.MinCapability = 0
 		}
 		if c.MemoryTotalMiB == nil {
-			r.MinMemoryMiB, r.MinFreeMemoryMiB = 0, 0
+			r.MinMemoryMiB, r.MinFreeMemoryMiB, r.ShareMiB, r.Kinds = 0, 0, 0, nil
 		}
 	}
 	return r.Fits(c.Device)
+}
+
+// HasRoom reports whether the candidate's holders leave room for the request.
+func (r Request) HasRoom(c gpu.Candidate) bool {
+	if r.ShareMiB > 0 {
+		return r.ShareMiB <= c.RoomMiB
+	}
+	return c.State == gpu.Free
+}
+
+// whyOtherPool keeps the devices for shares apart from those that are given out whole.
+func (r Request) whyOtherPool(c gpu.Candidate) string {
+	switch {
+	case c.Shared && r.ShareMiB == 0:
+		return "set aside for shares"
+	case !c.Shared && r.OnlyShared:
+		return "not set aside for shares"
+	}
+	return ""
 }
 
 // whyRefused says why the candidate cannot be taken now, or nothing if it can.
@@ -73,8 +103,14 @@ func (r Request) whyRefused(c gpu.Candidate) string {
 	state := cmp.Or(c.Reason, string(c.State), "state unknown")
 	shared := r.Share && !c.NoGuests && (c.State == gpu.Leased || c.State == gpu.Busy)
 	switch {
+	case r.whyOtherPool(c) != "":
+		return r.whyOtherPool(c)
 	case c.State != gpu.Free && !r.CouldFit(c):
 		return r.whyNoFit(c.Device)
+	case r.ShareMiB > 0 && r.HasRoom(c):
+		return cmp.Or(r.whyNoFit(c.Device), r.Kept[c.ID()])
+	case r.ShareMiB > 0 && c.State == gpu.Free:
+		return cmp.Or(r.whyNoFit(c.Device), fmt.Sprintf("has room for only %d MiB", c.RoomMiB))
 	case c.State != gpu.Free && !shared:
 		return state
 	case shared && c.ComputeMode == gpu.ModeExclusive:

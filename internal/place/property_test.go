@@ -81,7 +81,11 @@ func merit(r Request, set, left []gpu.Candidate) []int64 {
 		empty -= used
 		indices = append(indices, -int64(c.Index))
 	}
-	return slices.Concat([]int64{preferred, headless, policy}, wiring(set), wiring(left), []int64{small, empty}, indices)
+	alike := int64(1)
+	if slices.ContainsFunc(set, func(c gpu.Candidate) bool { return *c.MemoryTotalMiB != *set[0].MemoryTotalMiB }) {
+		alike = 0
+	}
+	return slices.Concat([]int64{preferred, alike, headless, policy}, wiring(set), wiring(left), []int64{small, empty}, indices)
 }
 
 func bruteForce(m machine, r Request) (labels string, found bool) {

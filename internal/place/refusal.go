@@ -102,8 +102,18 @@ func (r Request) describe() string {
 	if r.MinFreeMemoryMiB > 0 {
 		wants = append(wants, fmt.Sprintf("%d MiB unused", r.MinFreeMemoryMiB))
 	}
-	if len(wants) == 0 {
-		return text.Count(r.Count, "GPU")
+	if r.Whole {
+		wants = append(wants, "whole")
 	}
-	return text.Count(r.Count, "GPU") + " (" + strings.Join(wants, ", ") + ")"
+	for _, kind := range r.Kinds {
+		wants = append(wants, string(kind))
+	}
+	amount := text.Count(r.Count, "GPU")
+	if r.ShareMiB > 0 {
+		amount = "a share of " + gpu.Size(r.ShareMiB)
+	}
+	if len(wants) == 0 {
+		return amount
+	}
+	return amount + " (" + strings.Join(wants, ", ") + ")"
 }

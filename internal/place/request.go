@@ -1,6 +1,8 @@
 // Package place chooses GPUs. It is pure: the same candidates and request give the same answer.
 package place
 
+import "github.com/gpulease/gpulease/internal/gpu"
+
 // Policy ranks devices that are equally well linked.
 type Policy string
 
@@ -28,6 +30,16 @@ type Request struct {
 	Model            string  // as gpu.Device.IsModel reads it
 	MinCapability    float64 // 7.5
 	NoDisplay        bool
+	Whole            bool // no MIG slice
+	// Kinds, when set, limits the choice to these kinds.
+	Kinds []gpu.Kind
+
+	// ShareMiB asks for that much of one device's memory, in place of the whole device.
+	ShareMiB int64
+	// OnlyShared keeps a share to the devices that are set aside for shares.
+	OnlyShared bool
+	// Others holds the requests of jobs that have reached this host too, and have nothing yet.
+	Others []Request
 
 	// Failed holds, by identity, why devices have failed this request's health check.
 	Failed map[string]string
@@ -40,4 +52,9 @@ type Request struct {
 	// Share takes the least-used leased or busy devices when too few are free.
 	// A device in exclusive compute mode is never shared.
 	Share bool
+}
+
+// HasFilter reports whether the request asks for some kinds of device only.
+func (r Request) HasFilter() bool {
+	return r.MinMemoryMiB > 0 || r.Model != "" || r.MinCapability > 0 || r.Whole || len(r.Kinds) > 0
 }

@@ -54,23 +54,28 @@ type search struct {
 func newSearch(pool, taken, free []*gpu.Device, policy Policy) *search {
 	s := &search{costs: make([]cost, len(pool)), pairs: make([][]int64, len(pool))}
 	for i, d := range pool {
-		c := cost{used: mebibytes(d.MemoryUsedMiB)}
-		if policy == Packed {
-			c.size = mebibytes(d.MemoryTotalMiB)
-		}
-		for _, other := range taken {
-			c.distance -= closeness(d, other)
-		}
-		for _, other := range free {
-			c.closenessToFree += closeness(d, other)
-		}
-		s.costs[i], s.pairs[i] = c, make([]int64, len(pool))
+		s.costs[i], s.pairs[i] = costOf(d, taken, free, policy), make([]int64, len(pool))
 		for j, other := range pool[:i] {
 			s.pairs[i][j] = closeness(d, other)
 			s.pairs[j][i] = s.pairs[i][j]
 		}
 	}
 	return s
+}
+
+// costOf is the cost of adding a device to those already taken.
+func costOf(d *gpu.Device, taken, free []*gpu.Device, policy Policy) cost {
+	c := cost{used: mebibytes(d.MemoryUsedMiB)}
+	if policy == Packed {
+		c.size = mebibytes(d.MemoryTotalMiB)
+	}
+	for _, other := range taken {
+		c.distance -= closeness(d, other)
+	}
+	for _, other := range free {
+		c.closenessToFree += closeness(d, other)
+	}
+	return c
 }
 
 func mebibytes(v *int64) int64 { return int64(min(orInfinity(v), unknownMiB)) }

@@ -16,8 +16,8 @@ import (
 //	v1/0~leased~T10~12.1~alice/1~free/2~busy~~~~used+from+outside
 //
 // Each device is label~state~model~job~user~reason,
-// then ~x for an excluded one, with empty fields dropped from the end,
-// and no model where it repeats the one before. "/more~N" counts devices left out,
+// then ~x for an excluded one or ~s for one that is set aside for shares, then ~MIB for a share. Empty fields are dropped
+// from the end, and the model where it repeats the one before. "/~job~user~MIB" is a further holder. "/more~N" counts devices left out,
 // and "v1/problem~TEXT" stands for a host that cannot tell.
 const (
 	digestVersion = "v1"
@@ -35,6 +35,38 @@ type Brief struct {
 	Reason string    `json:"reason"`
 	// Excluded is set for a device that is no part of the pool.
 	Excluded bool `json:"excluded"`
+	Shared   bool `json:"shared"`
+	// Holders has the first, whom Job and User name, and all others.
+	Holders []BriefHolder `json:"holders"`
+}
+
+// BriefHolder is one holder of a device in a digest.
+type BriefHolder struct {
+	Job       string `json:"job"`
+	User      string `json:"user"`
+	MemoryMiB *int64 `json:"memory_mib"` // nil for the whole device
+}
+
+func newBriefHolder(job, user, mib string) BriefHolder {
+	h := BriefHolder{Job: job, User: user}
+	if n, err := strconv.ParseInt(mib, 10, 64); err == nil {
+		h.MemoryMiB = &n
+	}
+	return h
+}
+
+func (h BriefHolder) size() string {
+	if h.MemoryMiB == nil {
+		return ""
+	}
+	return "a share of " + gpu.Size(*h.MemoryMiB)
+}
+
+func (s Share) mebibytes() string {
+	if s.MemoryMiB == nil {
+		return ""
+	}
+	return strconv.FormatInt(*s.MemoryMiB, 10)
 }
 
 func entry(fields ...string) string {
@@ -76,7 +108,10 @@ func (r Report) digest(count, reasonLimit int) string {
 		}
 		previous = cmp.Or(model, previous)
 		digest += entry(g.Label, string(g.State), model, g.Job, g.User, text.Cut(g.remark(), reasonLimit),
-			map[bool]string{true: "x"}[g.Excluded])
+			map[bool]string{true: "x"}[g.Excluded]+map[bool]string{true: "s"}[g.Shared], append(g.Holders, Share{})[0].mebibytes())
+		for _, other := range g.Holders[min(1, len(g.Holders)):] {
+			digest += entry("", other.Job, other.User, other.mebibytes())
+		}
 	}
 	if count < len(r.GPUs) {
 		digest += entry("more", strconv.Itoa(len(r.GPUs)-count))
@@ -102,7 +137,7 @@ func ParseDigest(name, digest string) Host {
 	}
 	model := ""
 	for _, e := range entries[1:] {
-		var f [7]string
+		var f [8]string
 		for i, field := range strings.SplitN(e, "~", len(f)) {
 			f[i], _ = url.QueryUnescape(field)
 		}
@@ -111,10 +146,19 @@ func ParseDigest(name, digest string) Host {
 			host.Problem = f[1]
 		case "more":
 			host.Omitted, _ = strconv.Atoi(f[1])
+		case "":
+			if last := len(host.GPUs) - 1; last >= 0 {
+				host.GPUs[last].Holders = append(host.GPUs[last].Holders, newBriefHolder(f[1], f[2], f[3]))
+			}
 		default:
+			holders := []BriefHolder{}
+			if f[4] != "" {
+				holders = append(holders, newBriefHolder(f[3], f[4], f[7]))
+			}
 			model = cmp.Or(f[2], model)
 			host.GPUs = append(host.GPUs, Brief{
-				Label: f[0], State: gpu.State(f[1]), Model: model, Job: f[3], User: f[4], Reason: f[5], Excluded: f[6] == "x",
+				Label: f[0], State: gpu.State(f[1]), Model: model, Job: f[3], User: f[4], Reason: f[5],
+				Excluded: f[6] == "x", Shared: f[6] == "s", Holders: holders,
 			})
 		}
 	}

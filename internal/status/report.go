@@ -33,6 +33,8 @@ type GPU struct {
 	// Fault is set for a device that is out of service, even while a job still holds it.
 	Fault    bool `json:"fault"`
 	Excluded bool `json:"excluded"`
+	// Shared is set for a device that is set aside for shares.
+	Shared bool `json:"shared"`
 	// Ended is set while something that an ended job left behind keeps the device.
 	Ended     bool `json:"ended"`
 	Suspended bool `json:"suspended"`
@@ -56,6 +58,9 @@ type Holder struct {
 type Share struct {
 	Holder
 	MemoryMiB *int64 `json:"memory_mib"` // nil for the whole device
+	// UsedMiB is what the processes of a share use, where that is known.
+	UsedMiB   *int64 `json:"used_mib"`
+	OverShare bool   `json:"over_share"`
 	gate      string
 }
 
@@ -73,19 +78,31 @@ func New(host string, view node.View, claimant func(gate string) Holder) Report 
 		row := GPU{
 			Index: u.Index, Label: u.Label(), UUID: u.ID(), BusID: u.BusID, Name: u.Name, Holders: []Share{},
 			MemoryTotalMiB: u.MemoryTotalMiB, MemoryUsedMiB: u.MemoryUsedMiB, Utilization: u.Utilization,
-			State: u.State, Reason: u.Reason, Fault: u.Fault != "" && !u.Excluded, Excluded: u.Excluded,
+			State: u.State, Reason: u.Reason, Fault: u.Fault != "" && !u.Excluded, Excluded: u.Excluded, Shared: u.Shared,
 		}
 		if u.Processes != nil {
 			row.Processes = new(len(u.Computing()))
 		}
-		row.plain = u.State == gpu.Leased && u.Fault == ""
+		row.plain = u.State == gpu.Leased && u.Fault == "" && len(u.Shares()) == 0
+		if u.Shared && u.State == gpu.Free {
+			row.Reason = "set aside for shares"
+		}
 		for _, h := range u.Holders {
+			share := Share{UsedMiB: h.UsedMiB, OverShare: h.OverShare(), gate: h.Gate}
+			if h.Share.MiB > 0 {
+				share.MemoryMiB = &h.Share.MiB
+				if !slices.ContainsFunc(u.Shares(), func(first node.Holder) bool { return first.Gate == h.Gate }) {
+					continue // a qwrap inside a share that is listed
+				}
+			}
 			if l := h.Lease; l != nil {
-				row.Holders = append(row.Holders, Share{Holder: Holder{Job: l.Job, JobName: l.Name, User: l.User, Since: l.Started}})
+				share.Holder = Holder{Job: l.Job, JobName: l.Name, User: l.User, Since: l.Started}
+				row.Holders = append(row.Holders, share)
 				row.Ended, row.Suspended = row.Ended || h.Over && !h.Booked, row.Suspended || l.State == ledger.Suspended
 				row.plain = row.plain && h.Booked && !h.Over && !row.Suspended
 			} else if h.Kind == node.Command {
-				row.Holders = append(row.Holders, Share{Holder: claimant(h.Gate), gate: h.Gate})
+				share.Holder = claimant(h.Gate)
+				row.Holders = append(row.Holders, share)
 			}
 		}
 		if len(row.Holders) > 0 {

@@ -36,7 +36,7 @@ func (r Report) Print(w io.Writer, now time.Time, colour bool) {
 		rows = append(rows, row{state: g.State, note: g.remark(), cells: append([]string{
 			g.Label, strings.TrimPrefix(g.Name, "NVIDIA "), memoryBar(g),
 			number(g.Utilization, "%"), number(g.Processes, ""), string(g.State),
-		}, g.cells(now)...)})
+		}, append(g.Holders, Share{})[0].cells(now)...)})
 		for _, other := range g.Holders[min(1, len(g.Holders)):] {
 			rows = append(rows, row{cells: append(make([]string, 6), other.cells(now)...)})
 		}
@@ -62,6 +62,9 @@ func (c Cluster) Print(w io.Writer, now time.Time, colour bool) {
 		for _, g := range host.GPUs {
 			count[g.State]++
 			rows = append(rows, row{state: g.State, cells: []string{host.Name, g.Label, g.Model, string(g.State), g.Job, g.User, g.Reason}})
+			for _, other := range g.Holders[min(1, len(g.Holders)):] {
+				rows = append(rows, row{cells: []string{host.Name, "", "", "", other.Job, other.User, other.size()}})
+			}
 		}
 		if host.Omitted > 0 {
 			rows = append(rows,
@@ -83,6 +86,17 @@ func (h Holder) cells(now time.Time) []string {
 		age = text.Age(now.Sub(h.Since))
 	}
 	return []string{job, h.User, age, h.JobName}
+}
+
+// cells puts a share's use and size before the holder's name.
+func (s Share) cells(now time.Time) []string {
+	switch {
+	case s.UsedMiB != nil:
+		s.JobName = fmt.Sprintf("[%.1f/%s] %s", float64(*s.UsedMiB)/1024, gpu.Size(*s.MemoryMiB), s.JobName)
+	case s.MemoryMiB != nil:
+		s.JobName = fmt.Sprintf("[?/%s] %s", gpu.Size(*s.MemoryMiB), s.JobName)
+	}
+	return s.Holder.cells(now)
 }
 
 func printWaiters(w io.Writer, waiters []Waiter, now time.Time) {

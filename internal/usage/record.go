@@ -32,6 +32,7 @@ type GPU struct {
 	Label       string   `json:"label"`
 	ID          string   `json:"id"`
 	Name        string   `json:"name,omitempty"`
+	ShareMiB    int64    `json:"share_mib,omitempty"` // 0 for the whole GPU
 	Utilization *float64 `json:"mean_utilization_percent,omitempty"`
 	PeakMiB     *int64   `json:"peak_memory_mib,omitempty"`
 	Joules      *float64 `json:"energy_joules,omitempty"`
@@ -47,6 +48,10 @@ func (r Record) Summary() []string {
 		line := "GPU " + g.Label
 		if g.Name != "" {
 			line += " (" + g.Name + ")"
+		}
+		if g.ShareMiB > 0 { // load and energy are the whole card's
+			lines[i] = text.Plain(fmt.Sprintf("%s: held a share of %s for %s, peak memory %s", line, memory(g.ShareMiB), text.Age(r.held()), show(g.PeakMiB, memory)))
+			continue
 		}
 		line += fmt.Sprintf(": held %s, mean utilisation %s, peak memory %s, energy %s",
 			text.Age(r.held()), show(g.Utilization, percent), show(g.PeakMiB, memory), show(g.Joules, energy))

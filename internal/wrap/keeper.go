@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/claim"
+	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/proc"
@@ -32,9 +33,9 @@ const (
 )
 
 // keep goes on without a keeper where none can be started.
-func (w Wrapper) keep(ctx context.Context, pid int, gates []int, pipe *os.File, named bool) {
+func (w Wrapper) keep(ctx context.Context, pid int, gates []int, pipe *os.File, grant Grant) {
 	defer pipe.Close()
-	if err := w.startKeeper(ctx, pid, gates, pipe, named); err != nil {
+	if err := w.startKeeper(ctx, pid, gates, pipe, grant); err != nil {
 		w.warn("the claim ends early if the command closes its descriptors, since no keeper could be started: %v", err)
 	}
 }
@@ -42,7 +43,7 @@ func (w Wrapper) keep(ctx context.Context, pid int, gates []int, pipe *os.File, 
 // startKeeper starts a process that holds the gates until the command ends. A shell starts
 // it and ends, so that it is no child for the command to wait for. It ignores signals from its start.
 // The last of gates is the end of pipe that the command inherits.
-func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, pipe *os.File, named bool) error {
+func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, pipe *os.File, grant Grant) error {
 	const script = `trap '' HUP INT QUIT TERM USR1 USR2 TSTP; "$@" &`
 	self, err := os.Executable()
 	command, statErr := proc.Stat(pid)
@@ -64,15 +65,19 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, pipe *os
 		return err
 	}
 	defer unix.Close(pipeFD)
-	orders := fmt.Sprintf(keeperOrders, pid, command.Start, qwrap.PID, qwrap.Start, named && !w.job().Whole)
+	orders := fmt.Sprintf(keeperOrders, pid, command.Start, qwrap.PID, qwrap.Start, grant.named && !w.job().Whole)
 	args := []string{"-c", script, "sh", self, KeeperFlag, orders}
 	for _, fd := range append(slices.Clip(gates[:len(gates)-1]), pipeFD, ownFD) {
 		args = append(args, strconv.Itoa(fd))
 	}
-	_, err = run.Command{
-		Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1"), Dir: "/",
+	keeper := run.Command{
+		Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1", watchVariable+"="), Dir: "/",
 		Stdout: null, Stderr: null, Timeout: time.Minute,
-	}.Output(ctx)
+	}
+	if share := grant.Assignment.Share; share.MiB > 0 && len(grant.within) == 0 {
+		keeper.Env, keeper.Stderr = append(keeper.Env, watchVariable+"="+share.String()), os.Stderr
+	}
+	_, err = keeper.Output(ctx)
 	return err
 }
 
@@ -90,7 +95,11 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 	for _, gate := range gates {
 		claim.Serve(gate, func() (int, bool) { return proc.WithSocket(gate.Name()), true })
 	}
+	if share := gpu.ParseShare(w.getenv(watchVariable)); share.MiB > 0 {
+		go w.watchShare(ctx, share)
+	}
 	await(command)
+	_ = unix.Dup3(1, 2, 0) // /dev/null, so that no reader of the command's errors waits for the keeper
 	await(qwrap)
 	if !hasEnded(pipe, 0) { // a process that the command has started holds on
 		claim.CloseAll(gates[len(gates)-1:])

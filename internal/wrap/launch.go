@@ -53,7 +53,7 @@ func (w Wrapper) launch(ctx context.Context, path string, grant Grant) error {
 	if w.Check {
 		return w.runAndCheck(ctx, path, args, environ, grant, gates, watched)
 	}
-	w.keep(ctx, os.Getpid(), gates, watched, grant.named)
+	w.keep(ctx, os.Getpid(), gates, watched, grant)
 	return Exec(path, args, environ)
 }
 

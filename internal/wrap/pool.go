@@ -24,6 +24,7 @@ const (
 
 // pool is the GPUs that a qwrap may choose from: the host's, or an allocation.
 type pool struct {
+	share gpu.Share // of an allocation that is one
 	// gates are the host's, except inside a lease or another qwrap's claim. There the
 	// host's gate is taken already, and commands share the allocation out by gates of its own.
 	gates claim.Gates
@@ -118,11 +119,11 @@ func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 // innerPool is an assignment, or the part of it to which the user has narrowed CUDA_VISIBLE_DEVICES.
 func innerPool(host claim.Gates, within []string, a ledger.Assignment, inherited, origin string) pool {
 	gates := host.Within(within[len(within)-1])
-	p := pool{gates: gates, within: within, origin: origin, members: a.IDs, visible: a.Visible}
+	p := pool{gates: gates, within: within, share: a.Share, origin: origin, members: a.IDs, visible: a.Visible}
 	if len(p.visible) != len(p.members) {
 		p.visible = nil
 	}
-	narrow := pool{gates: gates, within: within, origin: origin}
+	narrow := pool{gates: gates, within: within, share: a.Share, origin: origin}
 	for _, name := range splitVisible(inherited) {
 		i := max(slices.Index(p.visible, name), slices.Index(p.members, name)) // by index or by UUID
 		if i < 0 {

@@ -67,7 +67,7 @@ func (s *search) try(ctx context.Context) result {
 	if time.Since(s.probed) < probeAge {
 		r := s.look(ctx, s.heldThen)
 		unheld := r.view.Where(func(u node.Unit) bool {
-			return u.State != gpu.Leased && s.request.Kept[u.ID()] == "" && !u.Excluded && !u.Drained && s.request.CouldFit(u.Candidate)
+			return (u.State != gpu.Leased || s.request.HasRoom(u.Candidate)) && s.request.Kept[u.ID()] == "" && !u.Excluded && !u.Drained && s.request.CouldFit(u.Candidate)
 		})
 		if r.outcome == unknown || r.outcome == tooFew && len(unheld) < s.request.Count {
 			return r
@@ -118,7 +118,7 @@ func (s *search) probe(ctx context.Context) error {
 func (s *search) judge(explained map[string]bool, correct func(claim.List)) (host, pool node.View, gates claim.List, err error) {
 	facts, err := s.Gather(s.cards)
 	if err == nil && s.pool.inner() {
-		facts.InAllocation = true
+		facts.InAllocation, facts.AllocationMiB = true, s.pool.share.MiB
 		facts.Gates, err = s.pool.gates.List()
 	}
 	if err != nil {
@@ -205,7 +205,8 @@ func situation(view node.View, gates claim.List, r place.Request) claim.Situatio
 // take binds the gates of the best units of a look.
 func (s *search) take(ctx context.Context, r result) result {
 	var host node.View
-	taking := node.Taking{Gates: s.pool.gates, Request: s.request, Judge: func(correct func(claim.List)) (view node.View, err error) {
+	share := gpu.NewShare(s.request.ShareMiB, string(s.line.Ticket))
+	taking := node.Taking{Gates: s.pool.gates, Request: s.request, Share: share, Judge: func(correct func(claim.List)) (view node.View, err error) {
 		host, view, r.gates, err = s.judge(nil, correct)
 		return view, err
 	}}
@@ -220,9 +221,9 @@ func (s *search) take(ctx context.Context, r result) result {
 		}
 		return s.classify(r)
 	}
-	r.grant = Grant{Devices: units, Assignment: s.assign(host, units), Gates: slices.Collect(maps.Values(bound)),
+	r.grant = Grant{Devices: units, Assignment: s.assign(host, units, cmp.Or(share, s.pool.share)), Gates: slices.Collect(maps.Values(bound)),
 		cards: s.cards, within: s.pool.within}
-	r.grant.shared = slices.ContainsFunc(view, func(u node.Unit) bool {
+	r.grant.shared = share.MiB == 0 && slices.ContainsFunc(view, func(u node.Unit) bool {
 		return u.State != gpu.Free && slices.Contains(gpu.IDs(units), u.ID())
 	})
 	if err := s.joinOuter(ctx, &r.grant); err != nil {
@@ -245,7 +246,7 @@ func (s *search) joinOuter(ctx context.Context, grant *Grant) error {
 		if i > 0 {
 			gates = gates.Within(s.pool.within[i-1])
 		}
-		bound, _, err := gates.Hold(grant.Devices, claim.Guest)
+		bound, _, err := gates.Hold(grant.Devices, claim.Guest, s.pool.share)
 		if err != nil {
 			return err
 		}
@@ -259,8 +260,8 @@ func (s *search) joinOuter(ctx context.Context, grant *Grant) error {
 }
 
 // assign names units to CUDA as their allocation does, which may be confined.
-func (s *search) assign(host node.View, units []gpu.Device) ledger.Assignment {
-	a := host.Assign(units, node.NumberingFor(s.Config, false))
+func (s *search) assign(host node.View, units []gpu.Device, share gpu.Share) ledger.Assignment {
+	a := host.Assign(units, share, node.NumberingFor(s.Config, false))
 	for i, d := range units {
 		if len(s.pool.visible) > 0 && (s.pool.inner() || a.Visible[i] == d.Label()) {
 			a.Visible[i] = cmp.Or(s.pool.visible[s.pool.find(d)], a.Visible[i])

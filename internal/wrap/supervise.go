@@ -17,7 +17,7 @@ import (
 // runAndCheck runs the command as a child, tests its GPUs afterwards, and ends as it ended.
 func (w Wrapper) runAndCheck(ctx context.Context, path string, args, environ []string, grant Grant, gates []int, pipe *os.File) error {
 	status, err := w.supervise(path, args, environ, func(pid int) {
-		w.keep(ctx, pid, gates, pipe, grant.named)
+		w.keep(ctx, pid, gates, pipe, grant)
 		for _, fd := range gates {
 			_ = unix.Close(fd) // the test must not inherit them
 		}

@@ -90,7 +90,7 @@ func (s *search) explain(r result) error {
 	}
 	who, candidates := status.NewClaimants(s.pool.gates, r.gates), r.view.Candidates()
 	for i, u := range r.view {
-		if u.State != gpu.Leased || u.Holders[0].Kind != node.Command || u.Fault != "" {
+		if u.State != gpu.Leased || u.Holders[0].Kind != node.Command || len(u.Shares()) > 0 || u.Fault != "" {
 			continue
 		}
 		switch h := who.Of(u.Holders[0].Gate); {

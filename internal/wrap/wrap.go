@@ -140,6 +140,9 @@ func (s *search) fillRequest(ctx context.Context, view node.View) place.Request 
 			}
 		}
 	}
+	if r.ShareMiB > 0 {
+		r.Count = 1
+	}
 	if r.Count == 0 && len(r.Only) == 0 && s.job != nil && s.job.Whole {
 		r.Count = s.pool.size() // nothing else in the job could use the rest
 	}
@@ -153,6 +156,9 @@ func (s *search) fillRequest(ctx context.Context, view node.View) place.Request 
 // announce is silent where a person typed the command and got what they asked for.
 func (s *search) announce(grant Grant) {
 	labels := "GPU " + grant.Assignment.Labels.String()
+	if s.request.ShareMiB > 0 {
+		labels = "a share of " + gpu.Size(s.request.ShareMiB) + " on " + labels
+	}
 	switch {
 	case grant.shared:
 		s.note("too few GPUs are free, so the command shares %s", labels)
@@ -162,6 +168,8 @@ func (s *search) announce(grant Grant) {
 		s.note("the command has %s alone; -n %d gives it all of its allocation", labels, s.pool.size())
 	case s.job != nil && s.pool.whole():
 		s.note("job %s on %s has %s", s.job.ID, s.Store.Host, labels)
+	case grant.Devices[0].Slice != nil && s.pool.whole() && len(s.request.Only) == 0 && s.request.Model == "":
+		s.note("got %s, which is a MIG slice; --whole waits for a whole card", labels)
 	case s.waited:
 		s.note("got %s", labels)
 	}

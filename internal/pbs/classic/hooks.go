@@ -105,7 +105,7 @@ func (s script) start(ctx context.Context) error {
 	}
 	s.Rename(ctx, l)
 	proc.LowerPriority(leader.PID, l.Assignment.Nice)
-	if err := s.Admit(ctx, l, leader.PID, ledger.Marks{}); err != nil {
+	if err := s.Admit(ctx, &l, leader.PID, ledger.Marks{}); err != nil {
 		return errors.Join(err, s.Cancel(ctx, l))
 	}
 	return nil

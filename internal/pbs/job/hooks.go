@@ -198,5 +198,6 @@ func admit(ctx context.Context, m *mom.Host, e event) (job hook.Job, l ledger.Le
 		m.Rename(ctx, l)
 	}
 	proc.LowerPriority(p.PID, l.Assignment.Nice)
-	return job, l, m.Admit(ctx, l, p.PID, mom.MarksOf(p))
+	err = m.Admit(ctx, &l, p.PID, mom.MarksOf(p))
+	return job, l, err
 }

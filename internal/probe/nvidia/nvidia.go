@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -140,24 +141,31 @@ func (p Prober) askNVML(ctx context.Context, depth probe.Depth) (gpu.Inventory, 
 }
 
 // SetComputeMode sets the mode of the card whose gpu.Device.ID is id, and reads it back.
-// It needs root and NVML.
 func (p Prober) SetComputeMode(ctx context.Context, id string, mode gpu.ComputeMode) error {
-	var err error
-	switch {
-	case id == "":
-		err = errors.New("no GPU is named")
-	case p.Config.Source == config.Simulate:
-		err = errors.New("simulated GPUs have no driver")
-	default:
-		err = p.refuseBehindStuck()
-	}
-	if err == nil {
-		_, err = p.output(ctx, p.Helper, "--library", string(p.Config.NVML), "--gpu", id, "--compute-mode", string(mode))
-	}
-	if err != nil {
+	if err := p.change(ctx, id, "--compute-mode", string(mode)); err != nil {
 		return fmt.Errorf("set compute mode %s on %s: %w", mode, id, err)
 	}
 	return nil
+}
+
+// LimitMemory limits what a cgroup can allocate on a card, and reads that back. The limit ends with the cgroup.
+func (p Prober) LimitMemory(ctx context.Context, id, cgroup string, mib int64) error {
+	return p.change(ctx, id, "--cgroup", cgroup, "--limit-mib", strconv.FormatInt(mib, 10))
+}
+
+// change needs root and NVML.
+func (p Prober) change(ctx context.Context, id string, args ...string) error {
+	switch {
+	case id == "":
+		return errors.New("no GPU is named")
+	case p.Config.Source == config.Simulate:
+		return errors.New("simulated GPUs have no driver")
+	}
+	if err := p.refuseBehindStuck(); err != nil {
+		return err
+	}
+	_, err := p.output(ctx, p.Helper, append([]string{"--library", string(p.Config.NVML), "--gpu", id}, args...)...)
+	return err
 }
 
 // exitStatus is the status of the child that err reports, and 0 for any other error.

@@ -223,7 +223,7 @@ func testLost(t *testing.T, f fake) {
 
 // optional lists every function of the fake that nvmlprobe must do without.
 func optional() []string {
-	names := []string{"nvmlSystemGetDriverVersion", "nvmlSystemGetProcessName", "nvmlDeviceSetComputeMode"}
+	names := []string{"nvmlSystemGetDriverVersion", "nvmlSystemGetProcessName", "nvmlDeviceSetComputeMode", "nvmlDeviceSetMemoryLimits_v1"}
 	for name := range strings.FieldsSeq(`UUID Name PciInfo_v3 MinorNumber CudaComputeCapability MemoryInfo MemoryInfo_v2
 		ComputeRunningProcesses ComputeRunningProcesses_v3 GraphicsRunningProcesses_v3 DisplayActive PersistenceMode
 		TotalEnergyConsumption UtilizationRates ComputeMode TotalEccErrors RemappedRows RetiredPagesPendingStatus FieldValues
@@ -247,6 +247,7 @@ func testUnsupported(t *testing.T, f fake) {
 	bare := newFake(t, f.Helper, optional()...)
 	probetest.WantJSON(t, bare.cards(t, probe.Full, cards), want)
 	probetest.WantError(t, bare.SetComputeMode(t.Context(), "feed:01:00.0", gpu.ModeExclusive), "cannot set")
+	probetest.WantError(t, bare.LimitMemory(t.Context(), "feed:01:00.0", "/group", 1), "driver 615")
 }
 
 func testOldDriver(t *testing.T, f fake) {
@@ -347,6 +348,11 @@ func testComputeMode(t *testing.T, f fake) {
 	probetest.WantError(t, f.SetComputeMode(t.Context(), "GPU-none", gpu.ModeExclusive), "no whole GPU")
 	probetest.WantError(t, f.SetComputeMode(t.Context(), "GPU-x", "shared"), "no compute mode")
 	probetest.WantError(t, f.SetComputeMode(t.Context(), "", ""), "no GPU")
+
+	probetest.Check(t, f.SetState("gpu GPU-x\ngpu GPU-y\nlimit_error 1"))
+	probetest.Check(t, f.LimitMemory(t.Context(), "GPU-x", "/group", 2))
+	probetest.WantJSON(t, f.Limit("GPU-x"), "'0 2097152 /group'")
+	probetest.WantError(t, f.LimitMemory(t.Context(), "GPU-y", "/group", 2), "but reports 2097153")
 	f.Config.Source = config.Simulate
 	probetest.WantError(t, f.SetComputeMode(t.Context(), "GPU-x", gpu.ModeExclusive), "simulated")
 }

@@ -24,6 +24,7 @@
 //	compute PID MIB NAME graphics PID MIB NAME  mps PID MIB NAME (a client of MPS)
 //	fabric_state 3       fabric_status CODE   fabric_mask BITS fabric_summary 2 (as in nvml.h)
 //	addressing 2         instance 5 (a slice's GPU instance)
+//	limit_error BYTES    a cgroup's memory limit is read back wrong
 //	lost                 the card keeps its address, and every other call says that it is lost
 //	gone                 the card is counted, but has no handle
 //
@@ -77,6 +78,12 @@ func (l Library) SetState(state string) error {
 func (l Library) ComputeMode(uuid string) gpu.ComputeMode {
 	data, _ := os.ReadFile(l.file("mode." + uuid))
 	return map[string]gpu.ComputeMode{"0": gpu.ModeDefault, "2": gpu.ModeProhibited, "3": gpu.ModeExclusive}[string(data)]
+}
+
+// Limit is the memory limit last set on a card: the soft and the hard one in bytes, and the cgroup.
+func (l Library) Limit(uuid string) string {
+	data, _ := os.ReadFile(l.file("limit." + uuid))
+	return string(data)
 }
 
 // Calls lists the functions called while the state held a trace line.

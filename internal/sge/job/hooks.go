@@ -177,7 +177,7 @@ func (j *jobHook) prolog(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := j.Admit(ctx, l, j.shepherd.PID, ledger.Marks{}); err != nil {
+	if err := j.Admit(ctx, &l, j.shepherd.PID, ledger.Marks{}); err != nil {
 		return err
 	}
 	if err := j.spool.export(Variables(j.Hook, l, b, j.line), j.record.Dialect); err != nil {

@@ -68,7 +68,7 @@ func (r *reading) current() snapshot {
 		return r.failed(err)
 	}
 	// Once a holder is gone, its processes in the probe must not idle the GPU until the next report.
-	facts.Explained = r.facts.Explained
+	facts.Explained, facts.Then = r.facts.Explained, r.facts.Then
 	view := node.Judge(facts, r.hook.Config)
 	return snapshot{resource: r.resource, view: view, mapped: r.mapped, digest: status.New("", view, r.report.Claimant).Digest()}
 }

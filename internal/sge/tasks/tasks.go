@@ -196,7 +196,7 @@ func (s *follower) answer(ctx context.Context, h hook.Hook, task string, refusal
 		}
 		refusal = job.CheckConfinement(h.Config, task)
 		if refusal == nil {
-			refusal = h.Admit(ctx, *s.lease, pid, job.MarksOf(task, shepherd.ID))
+			refusal = h.Admit(ctx, s.lease, pid, job.MarksOf(task, shepherd.ID))
 		}
 	}
 	return s.formatAnswer(h, refusal), true

@@ -54,6 +54,18 @@ func (a Account) Credential() *syscall.Credential {
 	return credential
 }
 
+// Append adds to a file with the account's rights, for one whose place its owner chose. It gives up on a pipe that is full.
+func (a Account) Append(path string, data []byte) {
+	dd, err := run.Find("dd")
+	if err != nil || len(data) == 0 || path == "" {
+		return
+	}
+	_, _ = run.Command{
+		Path: dd, Args: []string{"of=" + path, "oflag=append,nonblock,noctty", "conv=notrunc,nocreat"}, Env: []string{}, Dir: "/",
+		Stdin: data, Timeout: 2 * time.Second, As: a.Credential(),
+	}.Output(context.Background())
+}
+
 // UserName names a uid, by its number if need be.
 func UserName(uid int) string {
 	if account, err := FindAccount(strconv.Itoa(uid)); err == nil {

@@ -30,15 +30,17 @@ qwrap ends with the command's status; with 75 if it got no GPU and ran nothing; 
 
 // CLI is the model for kong.
 type CLI struct {
-	Count         *int        `short:"n" placeholder:"COUNT" group:"Which GPUs" help:"Take this many GPUs (default: 1)."`
-	GPU           []string    `name:"gpu" placeholder:"0,1" group:"Which GPUs" help:"Take these GPUs, by index, UUID or bus id; with -n, that many of them."`
-	Pick          string      `enum:"auto,memory,share,processes,packed" default:"auto" placeholder:"RULE" group:"Which GPUs" help:"Prefer the most free memory (memory), the highest share of it (share), the fewest processes (processes) or the best links (packed)."`
-	MinMemory     config.Size `placeholder:"SIZE" group:"Which GPUs" help:"Only GPUs with this much memory, such as 20G."`
-	MinFree       config.Size `placeholder:"SIZE" group:"Which GPUs" help:"Only GPUs with this much memory unused."`
-	Model         string      `placeholder:"GLOB" group:"Which GPUs" help:"Only GPUs of this model, such as 'A100*'."`
-	MinCapability float64     `placeholder:"8.0" group:"Which GPUs" help:"Only GPUs of this compute capability or more."`
-	NoDisplay     bool        `group:"Which GPUs" help:"Never a GPU that drives a display."`
-	Share         bool        `group:"Which GPUs" help:"Run on the least-used GPU when none is free, but never on a scheduler job's."`
+	Count         *int         `short:"n" placeholder:"COUNT" group:"Which GPUs" help:"Take this many GPUs (default: 1)."`
+	GPU           []string     `name:"gpu" placeholder:"0,1" group:"Which GPUs" help:"Take these GPUs, by index, UUID or bus id; with -n, that many of them."`
+	Pick          string       `enum:"auto,memory,share,processes,packed" default:"auto" placeholder:"RULE" group:"Which GPUs" help:"Prefer the most free memory (memory), the highest share of it (share), the fewest processes (processes) or the best links (packed)."`
+	MinMemory     config.Size  `placeholder:"SIZE" group:"Which GPUs" help:"Only GPUs with this much memory, such as 20G."`
+	MinFree       config.Size  `placeholder:"SIZE" group:"Which GPUs" help:"Only GPUs with this much memory unused."`
+	Model         string       `placeholder:"GLOB" group:"Which GPUs" help:"Only GPUs of this model, such as 'A100*'."`
+	MinCapability float64      `placeholder:"8.0" group:"Which GPUs" help:"Only GPUs of this compute capability or more."`
+	Whole         bool         `group:"Which GPUs" help:"Never a MIG slice."`
+	Memory        *config.Size `placeholder:"SIZE" group:"Which GPUs" help:"Take a share of one GPU, with this much of its memory."`
+	NoDisplay     bool         `group:"Which GPUs" help:"Never a GPU that drives a display."`
+	Share         bool         `group:"Which GPUs" help:"Run on the least-used GPU when none is free, but never on a scheduler job's."`
 
 	Busy    string `enum:"auto,wait,resub,requeue,fail" default:"auto" placeholder:"WHAT" group:"When none is free" help:"wait, resub, requeue or fail (default: resub in a job where that does no harm, else wait)."`
 	Timeout *Time  `placeholder:"TIME" group:"When none is free" help:"Wait this long, such as 90s or 2h, then resubmit, requeue or fail."`
@@ -126,7 +128,7 @@ func (c CLI) options(command []string) (wrap.Options, error) {
 	o := wrap.Options{
 		Request: place.Request{
 			MinMemoryMiB: c.MinMemory.MiB(), MinFreeMemoryMiB: c.MinFree.MiB(), Model: c.Model, MinCapability: c.MinCapability,
-			Share: c.Share, NoDisplay: c.NoDisplay,
+			Share: c.Share, NoDisplay: c.NoDisplay, Whole: c.Whole,
 		},
 		Picked: c.Pick != "auto", Busy: wrap.Busy(c.Busy), Tries: c.Tries, Delay: c.Delay.Duration,
 		CPU: c.CPU, Shell: c.Shell, PerRank: c.PerRank, Check: c.Check || c.CheckWith != "", CheckWith: c.CheckWith,
@@ -150,9 +152,12 @@ func (c CLI) options(command []string) (wrap.Options, error) {
 	if c.Count != nil {
 		o.Request.Count = *c.Count
 	}
+	if c.Memory != nil {
+		o.Request.ShareMiB = c.Memory.MiB()
+	}
 	r := o.Request
-	chooses := c.Count != nil || c.GPU != nil || o.Picked || r.NoDisplay || o.Check || r.Share || r.Model != "" ||
-		r.MinMemoryMiB+r.MinFreeMemoryMiB > 0 || r.MinCapability != 0
+	chooses := c.Count != nil || c.GPU != nil || o.Picked || r.NoDisplay || o.Check || r.Share ||
+		r.HasFilter() || r.MinFreeMemoryMiB+r.ShareMiB > 0
 	switch {
 	case c.Count != nil && r.Count < 1:
 		return o, fmt.Errorf("-n %d is no count of GPUs; write 1 or more, or --cpu for none", r.Count)
@@ -162,6 +167,10 @@ func (c CLI) options(command []string) (wrap.Options, error) {
 		return o, fmt.Errorf("-n %d is more than --gpu names; leave one of them out", r.Count)
 	case !(r.MinCapability >= 0 && r.MinCapability < 50):
 		return o, fmt.Errorf("--min-capability %v is no compute capability; write it with a point, such as 8.6", r.MinCapability)
+	case c.Memory != nil && r.ShareMiB == 0:
+		return o, errors.New("--memory is 0; write the most that the command will use, such as 10G")
+	case r.ShareMiB > 0 && (r.Count > 1 || r.Share || o.Check):
+		return o, errors.New("--memory takes a share of one GPU, which others work on; leave out -n, --share and --check")
 	case c.Tries < 0:
 		return o, fmt.Errorf("--tries %d is no count; write 0 or more", c.Tries)
 	case (c.CPU || c.PerRank) && chooses:

@@ -6,7 +6,7 @@ function __qwrap_in_flags
     for word in (commandline -opc)
         if test $skip = 1
             set skip 0
-        else if contains -- $word -n --count --gpu --pick --min-memory --min-free --model --min-capability \
+        else if contains -- $word -n --count --gpu --pick --min-memory --min-free --memory --model --min-capability \
                 --busy --timeout --tries --delay --check-with
             set skip 1
         else if not string match -qr -- '^-[^-]|^--.' $word
@@ -25,6 +25,8 @@ complete -c qwrap -n __qwrap_in_flags -l min-memory -x -d 'Only GPUs with this m
 complete -c qwrap -n __qwrap_in_flags -l min-free -x -d 'Only GPUs with this much memory unused'
 complete -c qwrap -n __qwrap_in_flags -l model -x -d 'Only GPUs of this model'
 complete -c qwrap -n __qwrap_in_flags -l min-capability -x -d 'Only GPUs of this compute capability or more'
+complete -c qwrap -n __qwrap_in_flags -l whole -d 'Never a MIG slice'
+complete -c qwrap -n __qwrap_in_flags -l memory -x -d 'Take a share of one GPU, with this much memory'
 complete -c qwrap -n __qwrap_in_flags -l no-display -d 'Never a GPU that drives a display'
 complete -c qwrap -n __qwrap_in_flags -l share -d 'Run on the least-used GPU when none is free'
 complete -c qwrap -n __qwrap_in_flags -l busy -x -a 'auto wait resub requeue fail' -d 'What to do when no GPU is free'

@@ -171,6 +171,18 @@ CALL(nvmlDeviceSetComputeMode, card.handle, (nvmlDevice_t card, nvmlComputeMode_
 	fputc('0' + mode, f);
 	fclose(f))
 
+/* The last limit is kept in a file. With "limit_error", another one is read back. */
+CALL(nvmlDeviceSetMemoryLimits_v1, card.handle, (nvmlDevice_t card, nvmlSetMemoryLimits_v1_t *in),
+	FILE *f = fopen(beside("limit.", d->lines[0].value), "w");
+	if (!f) return NVML_ERROR_NO_PERMISSION;
+	fprintf(f, "%llu %llu %s", in->softLimit, in->hardLimit, in->nameSpace);
+	fclose(f))
+CALL(nvmlDeviceGetMemoryLimits_v1, card.handle, (nvmlDevice_t card, nvmlGetMemoryLimits_v1_t *out),
+	FILE *f = fopen(beside("limit.", d->lines[0].value), "r");
+	if (!f || fscanf(f, "%llu %llu", &out->softLimit, &out->hardLimit) != 2) return NVML_ERROR_NOT_FOUND;
+	out->hardLimit += number(d, "limit_error", 0);
+	fclose(f))
+
 /* Corrected and lifetime counts are never zero, so that asking for the wrong one shows. */
 CALL(nvmlDeviceGetTotalEccErrors, card.handle, (nvmlDevice_t card, nvmlMemoryErrorType_t kind, nvmlEccCounterType_t counter, unsigned long long *out),
 	*out = kind == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC ? number(d, "ecc", 0) : 999)
