@@ -29,6 +29,7 @@ type cli struct {
 	Resume  resumeCmd  `cmd:"" help:"Put drained, quarantined or faulty GPUs back into service."`
 	Release releaseCmd `cmd:"" help:"Drop the lease of a job that has ended."`
 
+	JSV        jsvCmd        `cmd:"" name:"jsv" hidden:"" help:"Check a job's request, for the script that setup sge writes."`
 	Manual     manualCmd     `cmd:"" hidden:"" help:"Print a man page."`
 	Completion completionCmd `cmd:"" hidden:"" help:"Print a shell's completion script."`
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/config"
@@ -58,7 +59,7 @@ func (b Booking) Find(name string, scope jobfile.Scope) (jobfile.Request, bool) 
 // name one id twice, or name a GPU that is out of service, so it only says which GPUs to try first.
 func (b Booking) Request(cfg config.Config, byDefault func() (Charge, error)) (place.Request, error) {
 	names := ComplexNames(cfg.Resource)
-	request := b.filters(names)
+	request := b.Filters(names)
 	asked, named := b.Find(names.GPU, jobfile.AllTasks)
 	c := chargeOf(asked)
 	var err error
@@ -72,7 +73,13 @@ func (b Booking) Request(cfg config.Config, byDefault func() (Charge, error)) (p
 	if c == (Charge{}) { // Open Cluster Scheduler books a default in place of the requests with a scope
 		amount = b.bookedByScope(names.GPU)
 	}
-	request.Count = max(wholeGPUs(amount), b.slotsIn(cfg.SGE.SlotQueues))
+	request.Count = max(WholeGPUs(amount), b.slotsIn(cfg.SGE.SlotQueues))
+	if share, _ := b.Find(names.Share, jobfile.AllTasks); share.Amount > 0 && b.Master && request.Count == 0 {
+		request.Count, request.ShareMiB = 1, ShareMiB(share.Amount)
+	}
+	if zero, named := b.Find(names.GPU, jobfile.AllTasks); request.Count == 0 && (named && zero.Amount == 0 || !b.Master) {
+		return place.Request{}, nil // the job means to have no GPU here, whatever kind it names
+	}
 	request.Granted = DeviceNames(b.Granted[names.GPU])
 	if b.Dialect == "" { // another product may have ways to ask that are not read here
 		request.Count = max(request.Count, len(request.Granted))
@@ -82,8 +89,29 @@ func (b Booking) Request(cfg config.Config, byDefault func() (Charge, error)) (p
 
 func chargeOf(r jobfile.Request) Charge { return Charge{r.Amount, Consumption(r.Consumable)} }
 
-// filters reads the requests for a kind of GPU that hold for the job's tasks on this host.
-func (b Booking) filters(names Names) (request place.Request) {
+// ParseAmount reads an amount as a user typed it: 2, 0.5, 0x2, 20G for 20 × 2³⁰, or 20g for 20 × 10⁹.
+// TRUE is 1, as is whatever else stands for a name without a value. No request at all is 0.
+func ParseAmount(typed string) float64 {
+	const units = "kKmMgGtT"
+	scale, digits := 1.0, strings.TrimRight(typed, units)
+	if unit := typed[len(digits):]; len(unit) == 1 {
+		i := strings.Index(units, unit)
+		scale = math.Pow([]float64{1000, 1024}[i%2], float64(i/2+1))
+	}
+	if n, err := strconv.ParseInt(digits, 0, 64); err == nil || typed == "" {
+		return float64(n) * scale
+	}
+	if n, err := strconv.ParseFloat(digits, 64); err == nil && !math.IsNaN(n) {
+		return n * scale
+	}
+	return 1
+}
+
+// ShareMiB rounds a share's bytes down, so that the host admits whatever the scheduler has added up.
+func ShareMiB(bytes float64) int64 { return int64(min(max(bytes/(1<<20), 1), math.MaxInt32)) }
+
+// Filters reads the requests for a kind of GPU that hold for the job's tasks on this host.
+func (b Booking) Filters(names Names) (request place.Request) {
 	hasSlaves := len(b.Queues) > 1 || len(b.Queues) == 1 && b.slaves(0) > 0
 	for _, r := range b.Requests {
 		switch {
@@ -94,6 +122,12 @@ func (b Booking) filters(names Names) (request place.Request) {
 			request.Model = r.Text
 		case r.Name == names.Capability:
 			request.MinCapability = max(request.MinCapability, r.Amount)
+		case r.Name == names.Whole:
+			request.Whole = r.Amount > 0
+		case r.Name == names.Kinds || r.Name == names.Offer:
+			request.Kinds = place.ParseStocks(r.Text).Kinds()
+		case names.CountedModel(r.Name) != "" && r.Amount > 0 && request.Model == "":
+			request.Model = names.CountedModel(r.Name)
 		}
 	}
 	return request
@@ -153,8 +187,8 @@ func (b Booking) slotsIn(patterns []string) (slots int) {
 	return slots
 }
 
-// wholeGPUs rounds a part of a GPU up, since GPUs are not shared.
-func wholeGPUs(amount float64) int {
+// WholeGPUs rounds a part of a GPU up, since a share is asked for by its memory.
+func WholeGPUs(amount float64) int {
 	// 0.2 times 10 is just over 2 in binary, and qstat prints six decimals.
 	const slack, most = 1e-4, 1 << 20
 	if !(amount > slack) { // NaN too

@@ -22,7 +22,7 @@ func TestCountIsWhatTheSchedulerCharged(t *testing.T) {
 		{Charge{1.5, PerJob}, 1, true, 2}, {Charge{1e300, PerJob}, 1, true, 1 << 20}, {Charge{-1, PerJob}, 1, true, 0},
 	} {
 		b := Booking{Queues: []jobfile.Queue{{Slots: test.slots}}, Master: test.master}
-		if got := wholeGPUs(b.booked(test.Charge)); got != test.want {
+		if got := WholeGPUs(b.booked(test.Charge)); got != test.want {
 			t.Errorf("%+v: got %d", test, got)
 		}
 	}

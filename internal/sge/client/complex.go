@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // Names are the complexes that gpulease uses, all named after the resource.
@@ -14,6 +16,11 @@ type Names struct {
 	GPU, Free, Total          string
 	Memory, Model, Capability string
 	State, Time               string
+	// Whole counts whole cards, and Share the memory of the cards for shares.
+	Whole, Share string
+	// Each of these holds place.Stocks. Kinds is set on the host, Found is what the sensor finds, and Offer what of that is free.
+	// One name would not do: a string in complex_values hides the load value, and verification ignores load values.
+	Kinds, Found, Offer string
 	// Launcher is a load value without a complex. Only a release with the static launcher reports it.
 	Launcher string
 }
@@ -21,19 +28,45 @@ type Names struct {
 // ComplexNames derives every name from the resource's.
 func ComplexNames(resource config.Name) Names {
 	r := string(resource)
-	return Names{r, r + "_free", r + "_total", r + "_mem", r + "_type", r + "_cc", r + "_state", r + "_time", r + "_launcher"}
+	return Names{
+		GPU: r, Free: r + "_free", Total: r + "_total", Memory: r + "_mem", Model: r + "_type", Capability: r + "_cc",
+		State: r + "_state", Time: r + "_time", Whole: r + "_whole", Share: r + "_share",
+		Kinds: r + "_kinds", Found: r + "_found", Offer: r + "_offer", Launcher: r + "_launcher",
+	}
+}
+
+// Counter is the consumable that counts the units of a kind's model. It exists for the models on mixed hosts.
+func (n Names) Counter(kind gpu.Kind) string { return n.counterPrefix() + kind.Device().Model() }
+
+func (n Names) counterPrefix() string { return n.GPU + "_kind_" }
+
+// CountedModel is the model that a Counter counts, and empty for any other complex.
+func (n Names) CountedModel(name string) string {
+	if model, found := strings.CutPrefix(name, n.counterPrefix()); found {
+		return model
+	}
+	return ""
+}
+
+// Counts gives Whole and each model's Counter, for some of a host's units.
+func (n Names) Counts(stocks place.Stocks) map[string]int {
+	counts := map[string]int{n.Whole: 0}
+	for _, s := range stocks.Where(func(s place.Stock) bool { return s.ShareMiB == 0 }) {
+		counts[n.Counter(s.Kind)] += s.Count
+		if s.Kind.Device().Slice == nil {
+			counts[n.Whole] += s.Count
+		}
+	}
+	return counts
 }
 
 // Reported lists the complexes, other than the resource itself, whose values come from the sensor alone.
 func (n Names) Reported() []string {
-	return []string{n.Free, n.Total, n.Memory, n.Model, n.Capability, n.State, n.Time}
+	return []string{n.Free, n.Total, n.Memory, n.Model, n.Capability, n.State, n.Time, n.Found, n.Offer}
 }
 
 // Definitions gives each complex as set-up defines it.
 func (n Names) Definitions(per Consumption) Complexes {
-	define := func(name, kind, relation, requestable, byDefault string) ComplexEntry {
-		return ComplexEntry{name, name, kind, relation, requestable, "NO", byDefault, "0"}
-	}
 	all := Complexes{
 		define(n.GPU, "INT", "<=", "YES", "0"),
 		define(n.Free, "INT", "<=", "YES", "0"),
@@ -43,9 +76,22 @@ func (n Names) Definitions(per Consumption) Complexes {
 		define(n.Capability, "DOUBLE", "<=", "YES", "0"),
 		define(n.State, "STRING", "==", "NO", None),
 		define(n.Time, "DOUBLE", "<=", "NO", "0"),
+		define(n.Kinds, "RESTRING", "==", "YES", None),
+		define(n.Found, "STRING", "==", "NO", None),
+		define(n.Offer, "RESTRING", "==", "YES", None),
+		Consumable(n.Whole, "DOUBLE", per),
 	}
 	all[0][columnConsumable] = per.String()
 	return all
+}
+
+func define(name, kind, relation, requestable, byDefault string) ComplexEntry {
+	return ComplexEntry{name, name, kind, relation, requestable, "NO", byDefault, "0"}
+}
+
+// Consumable defines a complex that is booked.
+func Consumable(name, kind string, per Consumption) ComplexEntry {
+	return define(name, kind, "<=", "YES", "0").AsConsumable(per)
 }
 
 // ComplexEntry is a line of qconf -sc, by columns. Later products add columns, which are kept.

@@ -95,3 +95,13 @@ func ParsePairs(list string) Settings {
 	}
 	return pairs
 }
+
+// SortedPairs is the list that ParsePairs reads, in the order of the names.
+func (s Settings) SortedPairs() string {
+	var pairs []string
+	for _, pair := range s {
+		pairs = append(pairs, pair.Name+"="+pair.Value)
+	}
+	slices.Sort(pairs)
+	return strings.Join(pairs, ",")
+}

@@ -15,7 +15,7 @@ import (
 func DescribeJob(b client.Booking, h hook.Hook, s Spool, run string, byDefault func() (client.Charge, error)) (hook.Job, error) {
 	request, err := b.Request(h.Config, byDefault)
 	// A GPU that takes the place of a granted one must be in the host's map too.
-	if ids := hook.ReadNotes(h.NotesFile).Map; len(ids) > 0 {
+	if ids := hook.ReadNotes(h.NotesFile).Map; len(ids) > 0 && request.ShareMiB == 0 {
 		request.Only = client.DeviceNames(slices.Concat(ids, b.Granted[string(h.Config.Resource)]))
 	}
 	return hook.Job{

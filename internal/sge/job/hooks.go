@@ -10,18 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
-	"time"
 
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/ledger"
-	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
-	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
-	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // What a hook's status means to the shepherd. Any other value puts the queue into error.
@@ -40,7 +35,7 @@ func exitStatus(err error, ownFailure int) int {
 	switch {
 	case err == nil:
 		return statusOK
-	case errors.Is(err, errSystemd): // no offer keeps jobs without GPUs away
+	case errors.Is(err, errSystemd), errors.Is(err, errNever): // no offer keeps such a job away
 		return statusNever
 	case !fromSite:
 		return ownFailure
@@ -70,47 +65,6 @@ func Prolog(ctx context.Context, args []string, log io.Writer) int {
 		j.refuse(ctx, err)
 	}
 	return exitStatus(err, statusRetry)
-}
-
-// refuse says why a job is not started: in its log, in the qmaster's, and in qstat -j.
-// The qmaster shows the spool's "error" file there only for a job in error, not for one that is
-// tried again. So the reason also goes into the job's context, where this host may change that.
-func (j *jobHook) refuse(ctx context.Context, cause error) {
-	now := time.Now().Format(time.DateTime)
-	line := text.Plain(fmt.Sprintf("job %s is not started on %s at %s: %v", j.spool.ID(), install.Host(), now, cause))
-	fmt.Fprintln(j.Log, "gpulease:", line)
-	if j.spool.Dir == "" {
-		return
-	}
-	_ = j.spool.append("error", "gpulease: "+line+"\n")
-	c, err := j.client()
-	if err != nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, alterTimeout)
-	defer cancel()
-	id := strconv.FormatInt(j.spool.Job, 10)
-	_, _ = c.Run(ctx, "qalter", "-ac", "gpulease="+contextValue(line), id)
-	// No offer can keep away a job that this host could never serve, so it would come back at once.
-	if refusal, ok := errors.AsType[*place.Refusal](cause); ok && refusal.Lasting() {
-		_ = c.Delay(ctx, id, time.Now().Add(unfitDelay))
-	}
-}
-
-// alterTimeout bounds the calls to qalter, which a job can do without.
-const alterTimeout = 5 * time.Second
-
-// unfitDelay is the pause before the next try of a job that fits none of this host's GPUs.
-const unfitDelay = 30 * time.Second
-
-// contextValue leaves out what qalter would take for the end of a value, or refuse.
-func contextValue(line string) string {
-	return strings.Map(func(r rune) rune {
-		if r > '~' || strings.ContainsRune(`"'=\`, r) {
-			return ' '
-		}
-		return r
-	}, strings.NewReplacer(", ", "; ", ",", "+").Replace(text.Cut(line, 1500)))
 }
 
 // Epilog releases whatever the job holds, and returns the status to end with.
@@ -173,7 +127,7 @@ func (j *jobHook) prolog(ctx context.Context) error {
 		return err
 	}
 	// After a failure from here on, the epilog runs and releases.
-	l, err := j.Acquire(ctx, job)
+	l, err := j.acquire(ctx, job, b)
 	if err != nil {
 		return err
 	}
@@ -211,7 +165,14 @@ func (j *jobHook) epilog(ctx context.Context) error {
 			siteErr = j.runChained(ctx, uid)
 		}
 	}
-	return errors.Join(siteErr, j.Release(ctx, j.spool.ID(), j.run()))
+	stored, _ := j.Store.Read()
+	l := stored.Find(j.spool.ID(), j.run())
+	err := j.Release(ctx, j.spool.ID(), j.run())
+	// The job's end frees its count. The scheduler must know by then which kinds have been taken meanwhile.
+	if l != nil && len(l.GPUs) > 0 && j.lastReport().Mixed {
+		j.awaitReport(ctx, quickReports)
+	}
+	return errors.Join(siteErr, err)
 }
 
 func (j *jobHook) ownerUID(ctx context.Context) (int, error) {

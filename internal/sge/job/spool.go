@@ -98,6 +98,11 @@ func escaping(d jobfile.Dialect) (write, read *strings.Replacer) {
 
 // export gives the job variables. The last line for a name wins, so they beat -v and -V.
 func (s Spool) export(variables ledger.Variables, d jobfile.Dialect) error {
+	environ, err := s.environment(d)
+	if err != nil {
+		return err
+	}
+	variables = variables.For(environ)
 	if err := s.removeVariables(variables.Remove); err != nil {
 		return err
 	}

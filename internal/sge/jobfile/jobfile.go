@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/sys/files"
@@ -89,6 +90,16 @@ type Queue struct {
 func Path(spool string, job, task int64) string {
 	digits := fmt.Sprintf("%010d", job)
 	return filepath.Join(spool, "jobs", digits[:2], digits[2:6], fmt.Sprintf("%s.%d", digits[6:], task))
+}
+
+// List names, as JOB.TASK, the tasks of which an execd has a record.
+func List(spool string) (ids []string) {
+	paths, _ := filepath.Glob(filepath.Join(spool, "jobs", "*", "*", "*.*"))
+	for _, path := range paths {
+		digits := strings.TrimPrefix(path, filepath.Join(spool, "jobs"))
+		ids = append(ids, strings.TrimLeft(strings.ReplaceAll(digits, "/", ""), "0"))
+	}
+	return ids
 }
 
 // Read decodes the record of a task from an execd's spool directory.

@@ -2,6 +2,7 @@ package sensor
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,7 +39,7 @@ type loadValue struct{ name, value string }
 // each in turn, by the report's number.
 func loadValues(g snapshot, number int, now time.Time) []loadValue {
 	n, digest := client.ComplexNames(g.resource), g.digest
-	usable := g.view.Where(func(u node.Unit) bool { return len(g.mapped) == 0 || slices.ContainsFunc(g.mapped, u.Is) })
+	usable := g.view.Where(func(u node.Unit) bool { return len(g.mapped) == 0 || u.Shared || slices.ContainsFunc(g.mapped, u.Is) })
 	if g.problem != nil {
 		usable, digest = nil, status.ProblemDigest(g.problem.Error())
 	}
@@ -47,7 +48,12 @@ func loadValues(g snapshot, number int, now time.Time) []loadValue {
 	if len(best.Models) > 0 {
 		model = best.Models[number%len(best.Models)]
 	}
-	return []loadValue{
+	all, _ := g.view.Stocks()
+	_, free := usable.Stocks()
+	if !all.Mixed() { // the counts say it all, and are never late
+		free = all
+	}
+	values := []loadValue{
 		{n.GPU, strconv.Itoa(offeredCount(usable))},
 		{n.Free, strconv.Itoa(usable.Count().Free)},
 		{n.Total, strconv.Itoa(g.view.Count().Total)},
@@ -57,7 +63,26 @@ func loadValues(g snapshot, number int, now time.Time) []loadValue {
 		{n.State, digest},
 		{n.Time, strconv.FormatInt(now.Unix(), 10)},
 		{n.Launcher, "static"},
+		{n.Found, all.String()},
+		{n.Offer, free.String()},
 	}
+	if g.view.CountShares().Units > 0 {
+		values = append(values, loadValue{n.Share, fmt.Sprintf("%dM", offeredShare(usable.CountShares()))})
+	}
+	if len(all.Kinds()) > 1 { // a job that would take any kind is booked against no counter
+		for _, name := range slices.Sorted(maps.Keys(n.Counts(all))) {
+			values = append(values, loadValue{name, strconv.Itoa(n.Counts(free)[name])})
+		}
+	}
+	return values
+}
+
+// offeredShare is the load value for shares. As in offeredCount, the scheduler's own sum rules where it is exact.
+func offeredShare(c node.ShareCounts) int64 {
+	if c.Units == 1 && c.RoomMiB+c.BookedMiB == c.TotalMiB {
+		return c.TotalMiB
+	}
+	return c.LargestMiB
 }
 
 // formatReport must not begin with a blank line, which would hang the execd.

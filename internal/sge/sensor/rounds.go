@@ -24,6 +24,8 @@ import (
 const (
 	// roundGap keeps frequent requests from turning into frequent probes.
 	roundGap = time.Second
+	// restFactor does so for a slow driver: between rounds, the sensor rests this many times as long as one takes.
+	restFactor = 10
 	// defaultGap is the least time between two looks at the complex's default and the host's map.
 	defaultGap = 30 * time.Second
 )
@@ -78,7 +80,7 @@ func (s *sensor) rounds(ctx context.Context) {
 	announce := sync.OnceFunc(func() { close(s.first) })
 	var lastDefault time.Time
 	for {
-		interval := roundGap
+		interval, began := roundGap, time.Now()
 		syslog.Survive("a round", func() { interval = s.round(ctx) })
 		announce()
 		next := time.After(max(interval, roundGap))
@@ -86,7 +88,7 @@ func (s *sensor) rounds(ctx context.Context) {
 			lastDefault = time.Now()
 			go syslog.Survive("reading the complex", func() { s.readResource(ctx, r.resource) })
 		}
-		time.Sleep(roundGap)
+		time.Sleep(max(min(restFactor*time.Since(began), interval), roundGap))
 		select {
 		case <-ctx.Done():
 			return

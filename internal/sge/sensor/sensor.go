@@ -15,8 +15,10 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/hook"
+	"github.com/gpulease/gpulease/internal/sge/job"
 	"github.com/gpulease/gpulease/internal/sge/tasks"
 	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/run"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
 )
@@ -32,6 +34,7 @@ type sensor struct {
 	latest   atomic.Pointer[reading]
 	first    chan struct{} // closed after the first round
 	asked    chan struct{} // wakes the rounds
+	reported chan job.Report
 	looking  atomic.Bool
 	resource atomic.Pointer[hook.Notes] // what the qmaster last said of the resource
 }
@@ -48,15 +51,26 @@ func Run(ctx context.Context, in io.Reader, out *os.File) error {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	s := &sensor{tasks: tasks.Server{Execd: execd}, first: make(chan struct{}), asked: make(chan struct{}, 1)}
+	s := &sensor{
+		tasks: tasks.Server{Execd: execd}, first: make(chan struct{}),
+		asked: make(chan struct{}, 1), reported: make(chan job.Report, 1),
+	}
 	go s.rounds(ctx)
 	go s.tasks.Run(ctx)
+	go s.noteReports(ctx)
 
+	var last job.Report
 	requests := bufio.NewScanner(in)
 	for number := 0; requests.Scan() && strings.TrimSpace(requests.Text()) != "quit"; number++ {
-		report := formatReport(hostName(), loadValues(s.look(), number, time.Now()))
-		if _, err := out.WriteString(report); err != nil {
+		looked, g := proc.Uptime(), s.look()
+		if _, err := out.WriteString(formatReport(hostName(), loadValues(g, number, time.Now()))); err != nil {
 			return err
+		}
+		stocks, _ := g.view.Stocks()
+		last = job.Report{Looked: looked, Before: last.Looked, Mixed: stocks.Mixed()}
+		select {
+		case s.reported <- last:
+		default:
 		}
 		select {
 		case s.asked <- struct{}{}:
@@ -64,6 +78,20 @@ func Run(ctx context.Context, in io.Reader, out *os.File) error {
 		}
 	}
 	return requests.Err()
+}
+
+// noteReports tells the hooks of each report. It runs apart, since state_dir may hang.
+func (s *sensor) noteReports(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case report := <-s.reported:
+			if r := s.latest.Load(); r != nil && r.hook.Node != nil && len(r.view) > 0 {
+				report.Save(r.hook.Store.StateDir)
+			}
+		}
+	}
 }
 
 // hostName is this host as Grid Engine names it.

@@ -5,9 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -82,21 +80,10 @@ func countGPUs(job client.Listed, cfg config.Config, resource client.ComplexEntr
 	} {
 		for _, r := range requests {
 			b.Requests = append(b.Requests, jobfile.Request{
-				Name: r.Name, Amount: typedAmount(r.Value), Consumable: int(resource.Consumption()), Scope: jobfile.Scope(scope),
+				Name: r.Name, Amount: client.ParseAmount(r.Value), Consumable: int(resource.Consumption()), Scope: jobfile.Scope(scope),
 			})
 		}
 	}
 	request, _ := b.Request(cfg, func() (client.Charge, error) { return resource.ByDefault(), nil })
 	return request.Count
-}
-
-// typedAmount reads an amount as a user typed it: 2, 0.5, 0x2, or nothing but the name, which is 1.
-func typedAmount(typed string) float64 {
-	if n, err := strconv.ParseInt(typed, 0, 32); err == nil {
-		return float64(n)
-	}
-	if n, err := strconv.ParseFloat(typed, 64); err == nil && !math.IsNaN(n) {
-		return n
-	}
-	return 1
 }

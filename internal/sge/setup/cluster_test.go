@@ -48,7 +48,7 @@ func loadsAt(hosts int, now time.Time) []byte {
 }
 
 func TestASilentSensorIsNoticed(t *testing.T) {
-	loads, err := parseLoads(recordedLoads(3))
+	loads, err := client.ParseLoads(recordedLoads(3))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -151,7 +151,7 @@ func FuzzClusterView(f *testing.F) {
 		if waiting := waitingJobs(jobs, config.Default(), nil); len(waiting) > len(jobs) {
 			t.Errorf("%d of %d jobs wait", len(waiting), len(jobs))
 		}
-		loads, _ := parseLoads(data)
+		loads, _ := client.ParseLoads(data)
 		gpuHosts(loads, client.ComplexNames("gpu"), 0, recordedTime())
 	})
 }

@@ -14,11 +14,22 @@ import (
 func wantedComplexes(have client.Complexes, n client.Names, per string) (wanted client.Complexes, changed []string) {
 	asked := map[string]client.Consumption{"job": client.PerJob, "slot": client.PerSlot}[per]
 	how := cmp.Or(asked, have.Find(n.GPU).Consumption(), client.PerJob)
+	entries := n.Definitions(how)
+	for _, entry := range have {
+		if n.CountedModel(entry.Name()) != "" {
+			entries = append(entries, entry.AsConsumable(how))
+		}
+	}
+	return withComplexes(have, entries)
+}
+
+// withComplexes adds the entries that are missing. Of those that exist, it changes only how a consumable is booked.
+func withComplexes(have, entries client.Complexes) (wanted client.Complexes, changed []string) {
 	wanted = have
-	for _, entry := range n.Definitions(how) {
-		name, old := entry.Name(), have.Find(entry.Name())
+	for _, entry := range entries {
+		name, old, how := entry.Name(), wanted.Find(entry.Name()), entry.Consumption()
 		switch {
-		case old != nil && (name != n.GPU || old.Consumption() == how):
+		case old != nil && (how == client.NotConsumed || old.Consumption() == how):
 			continue
 		case old != nil:
 			entry = old.AsConsumable(how)

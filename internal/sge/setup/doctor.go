@@ -45,6 +45,10 @@ func diagnose(at site) (f doctor.Findings) {
 		diagnoseHooks(&f, at, q, again)
 	}
 	diagnoseHosts(&f, at, again)
+	if !at.jsv.isNamed() || at.jsv.script == "" {
+		f.Warn("submission", "qsub on this host does not check GPU requests, so a job may wait for a GPU that no host has",
+			"on this host: "+again)
+	}
 	return append(f, review(at, false).forDoctor()...)
 }
 
@@ -99,8 +103,10 @@ func diagnoseHooks(f *doctor.Findings, at site, q queue, again string) {
 func diagnoseHosts(f *doctor.Findings, at site, again string) {
 	healthy, total := 0, 0
 	var barred []string
+	complexes, _ := withKindComplexes(at.complexes, at)
 	for _, h := range at.hosts {
 		r, capacity := h.report, h.capacities.Get(at.names.GPU)
+		set, remove := at.valueChanges(h, complexes)
 		switch {
 		case !slices.ContainsFunc(h.sensors(at.global), isOurSensor):
 			f.Fault(h.name, "it does not run the load sensor", again)
@@ -114,6 +120,10 @@ func diagnoseHosts(f *doctor.Findings, at site, again string) {
 		case at.needsCapacity(h) && amount(capacity) != float64(r.total):
 			f.Fault(h.name, fmt.Sprintf("its capacity is %s, but it has %s", capacity, text.Count(r.total, "GPU")),
 				again+" (to keep GPUs back, exclude or drain them)")
+		case len(set)+len(remove) > 0:
+			f.Fault(h.name, "its complex_values do not name the kinds of GPU that it has", again)
+		case at.reportsTooRarely(h):
+			f.Fault(h.name, "its GPUs differ or take shares, but it reports rarely, so jobs wait or are sent back", again)
 		default:
 			healthy, total = healthy+1, total+r.total
 		}

@@ -38,7 +38,7 @@ func TestExistingComplexesAreKept(t *testing.T) {
 
 func TestWhatSetupSavedOpensWhole(t *testing.T) {
 	want := undoRecord{1, map[string]string{"gpu": "gpu g INT <= YES YES 0 0", "gpu_free": ""},
-		map[string]string{"node1": "2", "node2": ""}, map[string]string{}, map[string]string{}}
+		map[string]string{"node1": "2", "node2": ""}, map[string]string{}, map[string]string{}, map[string]string{}, map[string]string{}}
 	if got, err := readUndoRecord("../testdata/original-v1.json"); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}

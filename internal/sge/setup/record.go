@@ -21,6 +21,9 @@ type undoRecord struct {
 	// What set-up left, so that an undo can tell the site's later changes. Earlier releases did not save it.
 	SetComplexes  map[string]string `json:"set_complexes,omitempty"`
 	SetCapacities map[string]string `json:"set_capacities,omitempty"`
+	// By host, the site's own value for the model, and the load_report_time that set-up has replaced.
+	Labels      map[string]string `json:"labels,omitempty"`
+	ReportTimes map[string]string `json:"report_times,omitempty"`
 }
 
 func (s Setup) undoFile() string {
@@ -29,7 +32,8 @@ func (s Setup) undoFile() string {
 }
 
 func readUndoRecord(path string) (undoRecord, error) {
-	r := undoRecord{1, map[string]string{}, map[string]string{}, map[string]string{}, map[string]string{}}
+	none := func() map[string]string { return map[string]string{} }
+	r := undoRecord{1, none(), none(), none(), none(), none(), none()}
 	data, err := files.Read(path, client.SpoolLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil
@@ -37,7 +41,8 @@ func readUndoRecord(path string) (undoRecord, error) {
 	if err == nil {
 		err = json.Unmarshal(data, &r)
 	}
-	if err == nil && (r.Version != 1 || r.Complexes == nil || r.Capacities == nil || r.SetComplexes == nil || r.SetCapacities == nil) {
+	if err == nil && (r.Version != 1 || r.Complexes == nil || r.Capacities == nil || r.SetComplexes == nil || r.SetCapacities == nil ||
+		r.Labels == nil || r.ReportTimes == nil) {
 		err = errors.New("its format is unknown")
 	}
 	if err != nil {
@@ -53,8 +58,12 @@ func (r undoRecord) add(at site, complexes client.Complexes, capacities map[stri
 			m[key] = value
 		}
 	}
-	for _, entry := range at.names.Definitions(client.PerJob) {
+	for _, entry := range complexes {
 		name := entry.Name()
+		isNew := at.complexes.Find(name) == nil || at.names.CountedModel(name) != ""
+		if !isNew && at.names.Definitions(client.PerJob).Find(name) == nil {
+			continue
+		}
 		have, wanted := at.complexes.Find(name), complexes.Find(name)
 		keepFirst(r.Complexes, name, have.String())
 		keepFirst(r.SetComplexes, name, wanted.String())
@@ -65,6 +74,12 @@ func (r undoRecord) add(at site, complexes client.Complexes, capacities map[stri
 	for _, h := range at.hosts {
 		keepFirst(r.Capacities, h.name, h.capacities.Get(at.names.GPU))
 		keepFirst(r.SetCapacities, h.name, h.capacities.Get(at.names.GPU))
+		if label := h.capacities.Get(at.names.Model); label != "" && h.capacities.Get(at.names.Kinds) == "" {
+			r.Labels[h.name] = label
+		}
+		if at.reportsTooRarely(h) {
+			r.ReportTimes[h.name] = h.local.Get("load_report_time")
+		}
 	}
 	maps.Copy(r.SetCapacities, capacities)
 }

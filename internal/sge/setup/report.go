@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/status"
 )
@@ -26,6 +27,8 @@ type hostReport struct {
 	status.Host
 	up, reporting bool
 	total         int
+	stocks        place.Stocks
+	knowsKinds    bool // unlike an earlier release
 }
 
 // readReport judges a host's load values. every is the time between its reports.
@@ -44,36 +47,12 @@ func readReport(name string, load client.Settings, n client.Names, every time.Du
 		r.Problem = fmt.Sprintf("its load sensor has been silent for %v, or its clock is wrong", silence.Round(time.Second))
 	default:
 		r.Host, r.reporting, r.total = status.ParseDigest(name, load.Get(n.State)), true, int(total)
+		r.stocks, r.knowsKinds = place.ParseStocks(load.Get(n.Found)), load.Get(n.Found) != ""
 	}
 	return r
 }
 
 // readLoads returns every host's load values in one call.
 func readLoads(ctx context.Context, c client.Client, n client.Names) (map[string]client.Settings, error) {
-	out, err := c.Run(ctx, "qhost", "-xml", "-F", strings.Join([]string{n.GPU, n.Total, n.State, n.Time}, ","))
-	if err != nil {
-		return nil, err
-	}
-	return parseLoads(out)
-}
-
-func parseLoads(data []byte) (map[string]client.Settings, error) {
-	var doc struct {
-		Hosts []struct {
-			Name   string `xml:"name,attr"`
-			Values []struct {
-				Name  string `xml:"name,attr"`
-				Value string `xml:",chardata"`
-			} `xml:",any"`
-		} `xml:"host"`
-	}
-	err := client.DecodeXML(data, &doc)
-	loads := map[string]client.Settings{}
-	for _, host := range doc.Hosts {
-		for _, v := range host.Values {
-			loads[host.Name] = append(loads[host.Name], client.Setting{Name: v.Name, Value: v.Value})
-		}
-	}
-	delete(loads, "global")
-	return loads, err
+	return c.Loads(ctx, n.GPU, n.Total, n.State, n.Time, n.Found)
 }

@@ -13,7 +13,8 @@ import (
 
 // checkComplexes finds complexes that have our names but cannot serve.
 func (f *findings) checkComplexes(at site) {
-	for _, wanted := range at.names.Definitions(client.PerJob) {
+	ofKinds, _ := withKindComplexes(nil, at)
+	for _, wanted := range append(at.names.Definitions(client.PerJob), ofKinds...) {
 		name := wanted.Name()
 		for _, have := range at.complexes {
 			switch {
@@ -47,7 +48,8 @@ func (f *findings) checkOtherCounters(at site, h execHost) {
 	n := at.names
 	for _, c := range at.complexes {
 		name, counts := c.Name(), isCount(c.Type()) && c.Consumption() != client.NotConsumed
-		if name == n.GPU || name == "slots" || c.Shortcut() == n.GPU || slices.Contains(n.Reported(), name) {
+		if name == n.GPU || name == "slots" || c.Shortcut() == n.GPU || slices.Contains(n.Reported(), name) ||
+			name == n.Whole || name == n.Share && h.capacities.Get(n.Kinds) != "" || n.CountedModel(name) != "" {
 			continue
 		}
 		named := rival.IsGPUName(name) || rival.IsGPUName(c.Shortcut())
@@ -102,7 +104,9 @@ func (f *findings) checkLabels(at site, h execHost) {
 			}
 		}
 		check("exechost", "global", at.globalCapacities.Get(name))
-		check("exechost", h.name, h.capacities.Get(name))
+		if at.ownValues(h)[name] == "" {
+			check("exechost", h.name, h.capacities.Get(name))
+		}
 		for _, q := range h.queues {
 			check("queue", q.name, h.queueValue(q, name))
 		}
@@ -162,7 +166,7 @@ func (f *findings) checkMap(at site, h execHost) {
 	}
 	var labels []string
 	for _, g := range h.report.GPUs {
-		if !g.Excluded {
+		if !g.Excluded && !g.Shared {
 			labels = append(labels, g.Label)
 		}
 	}

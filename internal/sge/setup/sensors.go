@@ -16,19 +16,26 @@ import (
 
 // sensorSteps adds our sensor to those that each host runs, or brings its path up to date.
 func (s Setup) sensorSteps(at site) (steps []plan.Step) {
-	path := s.Tree.Libexec("loadsensor")
 	for _, h := range at.hosts {
-		if running := h.sensors(at.global); !slices.Contains(running, path) {
-			list := strings.Join(append(slices.DeleteFunc(running, isOurSensor), path), ",")
-			steps = append(steps,
-				s.configStep(fmt.Sprintf("on %s, set load_sensor %s", h.name, list), h, h.local.With("load_sensor", list)))
+		if list := s.wantedSensors(at, h); list != "" {
+			steps = append(steps, s.configStep(fmt.Sprintf("on %s, set load_sensor %s", h.name, list), h, h.local.With("load_sensor", list)))
 		}
 	}
-	return append(steps, s.removeSensorSteps(at.global, at.leftOut)...)
+	return append(steps, s.removeSensorSteps(at.global, at.leftOut, nil)...)
+}
+
+// wantedSensors is a host's load_sensor with ours in it. It is empty if that needs no change.
+func (s Setup) wantedSensors(at site, h execHost) string {
+	path, running := s.Tree.Libexec("loadsensor"), h.sensors(at.global)
+	if slices.Contains(running, path) {
+		return ""
+	}
+	return strings.Join(append(slices.DeleteFunc(running, isOurSensor), path), ",")
 }
 
 // removeSensorSteps takes our sensor out of each host's own configuration, and leaves the rest.
-func (s Setup) removeSensorSteps(global client.Settings, hosts []execHost) (steps []plan.Step) {
+// reportTimes holds, by host, a load_report_time to put back.
+func (s Setup) removeSensorSteps(global client.Settings, hosts []execHost, reportTimes map[string]string) (steps []plan.Step) {
 	for _, h := range hosts {
 		running := parseList(h.local.Get("load_sensor"))
 		if !slices.ContainsFunc(running, isOurSensor) {
@@ -40,6 +47,9 @@ func (s Setup) removeSensorSteps(global client.Settings, hosts []execHost) (step
 			list = ""
 		}
 		what := "on " + h.name + ", stop the sensor"
+		if was, changed := reportTimes[h.name]; changed {
+			h.local = h.local.With("load_report_time", was)
+		}
 		if local := h.local.With("load_sensor", list); len(local) > 0 {
 			steps = append(steps, s.configStep(what, h, local))
 		} else {

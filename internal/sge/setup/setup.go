@@ -113,7 +113,12 @@ func (s Setup) Install(ctx context.Context) error {
 		steps = slices.Insert(steps, 0, s.launcherStep(at))
 	}
 	capacities := wantedCapacities(at, closed)
+	complexes, changed = withKindComplexes(complexes, at)
 	s.remember(at, complexes, capacities)
+	if len(changed) > 0 {
+		steps = append(steps, s.complexStep("define the complexes for the kinds found", changed, complexes))
+	}
+	steps = slices.Concat(steps, s.kindSteps(at, complexes), s.jsvSteps(at.jsv))
 	steps = append(steps, s.capacitySteps("offer the GPUs found on", at.names, capacities)...)
 	countsKnown := s.Runner.Apply || !mustWait
 	if !countsKnown {
@@ -185,14 +190,10 @@ func (at site) needsCapacity(h execHost) bool {
 }
 
 // capacitySteps sets the hosts' capacities, with one step for each value.
-func (s Setup) capacitySteps(what string, n client.Names, byHost map[string]string) (steps []plan.Step) {
-	groups := map[string][]string{}
+func (s Setup) capacitySteps(what string, n client.Names, byHost map[string]string) []plan.Step {
+	hosts := map[string][]string{}
 	for _, host := range slices.Sorted(maps.Keys(byHost)) {
-		groups[byHost[host]] = append(groups[byHost[host]], host)
+		hosts[n.GPU+"="+byHost[host]] = append(hosts[n.GPU+"="+byHost[host]], host)
 	}
-	for _, value := range slices.Sorted(maps.Keys(groups)) {
-		args := append([]string{"-mattr", "exechost", "complex_values", n.GPU + "=" + value}, groups[value]...)
-		steps = append(steps, qconfStep(s.Client, what+" "+text.Count(len(groups[value]), "host"), args...))
-	}
-	return steps
+	return s.valueSteps(what, "-mattr", hosts)
 }

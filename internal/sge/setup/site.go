@@ -27,7 +27,8 @@ type site struct {
 	environments     map[string]client.Settings // parallel environments, by name
 	checkpoints      map[string]client.Settings // checkpoint environments, by name
 	scripts          map[string]script          // by the command that a setting names
-	privatePath      string                     // the part of our starter's path that ordinary users cannot use here
+	jsv              jsvFiles
+	privatePath      string // the part of our starter's path that ordinary users cannot use here
 }
 
 func (at site) resource() client.ComplexEntry { return at.complexes.Find(at.names.GPU) }

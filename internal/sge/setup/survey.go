@@ -63,6 +63,7 @@ func survey(ctx context.Context, c client.Client, tree install.Tree, resource co
 	}
 	root, _ := cellOf(c)
 	at.scripts = readScripts(at, root)
+	at.jsv = readJSV(c, tree, at)
 	at.privatePath = privatePart(tree.Libexec(client.Starter))
 	return at.leaveOut(), nil
 }

@@ -77,10 +77,13 @@ func (s Setup) rollBack(ctx context.Context, cause error) error {
 
 // undoPlan is what an undo does to capacities and complexes.
 type undoPlan struct {
-	capacities map[string]string // to restore, by host; "" removes one
-	complexes  map[string]string // to restore, by name; "" removes one
-	last       bool              // the record is no longer needed
-	notes      []string
+	capacities  map[string]string          // to restore, by host; "" removes one
+	complexes   map[string]string          // to restore, by name; "" removes one
+	values      map[string]client.Settings // to remove, by host
+	reportTimes map[string]string          // to restore, by host
+	jsv         bool                       // is to be removed
+	last        bool                       // the record is no longer needed
+	notes       []string
 }
 
 func (s Setup) planUndo(ctx context.Context, at site, last bool) (undoPlan, error) {
@@ -88,7 +91,8 @@ func (s Setup) planUndo(ctx context.Context, at site, last bool) (undoPlan, erro
 	if err != nil {
 		return undoPlan{}, err
 	}
-	u := undoPlan{last: last && len(record.Complexes) > 0}
+	u := undoPlan{last: last && len(record.Complexes) > 0, jsv: last}
+	u.restoreKinds(at, record)
 	u.restoreCapacities(at, record)
 	if last && !u.last && at.complexes.Find(at.names.State) != nil {
 		u.notes = append(u.notes, "the complexes and capacities stay, since "+s.undoFile()+" is not there to say what they were")
@@ -108,6 +112,9 @@ func (s Setup) planUndo(ctx context.Context, at site, last bool) (undoPlan, erro
 	for _, h := range r.hosts(append(r.list("-sel"), "global")) {
 		if was, restored := u.capacities[h.name]; restored {
 			h.capacities = h.capacities.With(at.names.GPU, was)
+		}
+		for _, value := range u.values[h.name] {
+			h.capacities = h.capacities.With(value.Name, "")
 		}
 		uses = append(uses, client.Setting{Name: h.name, Value: strings.ReplaceAll(h.capacities.String(), " ", "=")})
 	}
@@ -201,7 +208,7 @@ func lostRequest(at site, job client.Listed, u undoPlan) string {
 		}
 		return h.offers(at.names.GPU)
 	})
-	for _, name := range append(at.names.Reported(), at.names.GPU) {
+	for _, name := range append(at.names.Reported(), at.names.Kinds, at.names.Whole, at.names.Share, at.names.GPU) {
 		if job.AsksFor(name) && (name != at.names.GPU || !keepsGPUs) {
 			return name
 		}
@@ -223,11 +230,20 @@ func (s Setup) undoSteps(at site, u undoPlan, unhook []plan.Step) []plan.Step {
 			added = append(added, h.name)
 		}
 	}
-	sensorSteps := s.removeSensorSteps(at.global, at.hosts)
+	sensorSteps := s.removeSensorSteps(at.global, at.hosts, u.reportTimes)
 	if len(sensorSteps) > 0 {
 		sensorSteps = append(sensorSteps, s.rereadStep())
 	}
-	steps := slices.Concat(s.capacitySteps("restore the capacity of", at.names, first), unhook, sensorSteps)
+	var steps []plan.Step
+	if u.jsv {
+		steps = at.jsv.removalSteps()
+	}
+	values := map[string][]string{}
+	for _, h := range at.hosts {
+		values[u.values[h.name].SortedPairs()] = append(values[u.values[h.name].SortedPairs()], h.name)
+	}
+	steps = slices.Concat(steps, s.capacitySteps("restore the capacity of", at.names, first),
+		s.valueSteps("remove the kinds of GPU from", "-dattr", values), unhook, sensorSteps)
 	if slices.ContainsFunc(at.hosts, func(h execHost) bool { return h.load.Get(at.names.State) != "" }) &&
 		at.complexes.Find(at.names.State) != nil {
 		// A complex cannot be removed while a host has a load value for it.

@@ -211,6 +211,10 @@ func (s *follower) formatAnswer(h hook.Hook, refusal error) (code string) {
 		for _, variable := range v.Set {
 			code += "export " + text.Quote(variable) + "\n"
 		}
+		for _, variable := range v.Defaults {
+			name, _, _ := strings.Cut(variable, "=")
+			code += "[[ ${" + name + "+set} ]] || export " + text.Quote(variable) + "\n"
+		}
 		for _, name := range v.Remove {
 			code += "unset " + name + "\n"
 		}
