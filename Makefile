@@ -18,7 +18,7 @@ GOBUILD_QWRAP = $(GO) build -trimpath -buildvcs=false -tags exactsignals -ldflag
 LIBEXEC = $(BUILD)/libexec/gpulease
 SCRIPTS = $(shell git grep -lE '^\#!/bin/(ba)?sh|^\# shellcheck shell=' -- ':!*.go' ':!*.md' ':!Makefile')
 
-.PHONY: build static nvmlprobe manual install demo demo-shell test lint soak bench fuzz clean
+.PHONY: build static nvmlprobe manual install demo demo-shell test lint soak test-mix bench fuzz clean
 
 build: static nvmlprobe manual
 
@@ -80,6 +80,9 @@ SOAK_JOBS ?= 2000
 SOAK_SEED ?= 1
 soak: build
 	$(GO) test -count=1 -timeout 2h -v -run '^TestSoak' ./integration -soak.jobs $(SOAK_JOBS) -soak.seed $(SOAK_SEED)
+
+test-mix: build
+	$(GO) test -count=1 -timeout 30m -v -run '^TestAMixOfRequests' ./integration -mix.jobs 300
 
 bench: build
 	$(GO) test -timeout 1h -p 1 -run '^$$' -bench . ./internal/...

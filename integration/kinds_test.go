@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -8,7 +9,10 @@ import (
 	"github.com/gpulease/gpulease/integration/cluster"
 	"github.com/gpulease/gpulease/integration/mix"
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/status"
 )
+
+var mixJobs = flag.Int("mix.jobs", 60, "jobs in the mix of requests; from 300 on, under 2% may be sent back")
 
 // startMixed sets up a cell with the hosts of the mix. Those that are not mixed report every 40 s afterwards.
 func startMixed(t *testing.T, hosts int) *cluster.Cell {
@@ -45,6 +49,9 @@ func TestAJobGetsTheKindThatItAsksFor(t *testing.T) {
 	gets("node2 1,2", "-l", "gpu=2,gpu_mem=40G")
 	gets("node2 3", "-l", "gpu=1,h=node2")
 	told := gets("node2 4:1", "-l", "gpu=1,h=node2")
+	c.Await("the scheduler to hear that a plain job has the last whole card", func() bool {
+		return !strings.Contains(alice.Must("qhost", "-h", "node2", "-F", "gpu_offer"), "80G:8+")
+	})
 	whole := alice.Qsub("-l", "gpu=1,gpu_whole,h=node2", c.Work())
 	gets("node1 0,1", "-l", "gpu=2")
 	gets("node1 5", "-l", "gpu=1")
@@ -84,6 +91,12 @@ func TestAJobGetsTheKindThatItAsksFor(t *testing.T) {
 	c.AssertClean()
 	contains(t, c.Root().Must("gpulease", "setup", "sge", "--queue", "all.q"), "Nothing to change")
 	c.Root().Must("gpulease", "doctor")
+
+	c.Root().MustSh("qconf -sconf | sed 's/^load_report_time.*/load_report_time 2/' >global; qconf -Mconf $PWD/global")
+	c.Setup("--undo")
+	left, _ := c.Root().Sh("{ qconf -sc; qconf -se node1; qconf -srqsl; qconf -sconf node2; ls $SGE_ROOT/default/common; } 2>&1 | " +
+		"grep -E 'gpu_|gpulease[-_][^t]|sge_request|load_report_time'")
+	equal(t, "what an undo leaves", left, "")
 }
 
 func TestJobsShareACard(t *testing.T) {
@@ -138,13 +151,24 @@ func TestJobsShareACard(t *testing.T) {
 
 func TestAMixOfRequestsKeepsEveryGPUBusy(t *testing.T) {
 	c := startMixed(t, len(mix.Hosts))
-	mix.Run(t, mix.Cluster{
+	// The scheduler runs every 15 s unless a site changes that. The other tests make it run every second, and after each event.
+	c.Root().MustSh(`qconf -ssconf | sed -E 's/^schedule_interval.*/schedule_interval 0:0:3/; s/^(flush_[a-z_]*).*/\1 0/' >sched; qconf -Msconf sched`)
+	refusals := mix.Run(t, mix.Cluster{
 		Installation: c.Installation,
-		Submit: func(request string, args ...string) string {
-			return c.Alice().Qsub(append([]string{"-l", request}, args...)...)
+		Submit: func(requests []string) []string {
+			const loop = `i=0; for request; do qsub -terse -l "$request" -b y -shell n $0 until end$((i++)); done`
+			return strings.Fields(c.Alice().Must("bash", append([]string{"-c", loop, c.Work()}, requests...)...))
 		},
-		Status:   c.Status,
+		Status: func() (hosts []status.Report) {
+			for _, host := range c.Hosts {
+				hosts = append(hosts, c.Status(host))
+			}
+			return hosts
+		},
 		SentBack: func() string { return sentBack(c) },
-	})
+	}, *mixJobs)
+	if *mixJobs >= 300 && refusals*100 >= 2**mixJobs {
+		t.Errorf("%d of %d jobs were sent back", refusals, *mixJobs)
+	}
 	c.AssertClean()
 }

@@ -116,14 +116,17 @@ func TestAHostThatCannotGrantOffersNothing(t *testing.T) {
 	c.AssertClean()
 }
 
-func TestAJobThatCanNeverFitIsDelayed(t *testing.T) {
+func TestAJobThatCanNeverFitIsHeld(t *testing.T) {
 	t.Parallel()
 	c := cluster.StartCell(t, cluster.Options{Bare: true})
 	cards := cluster.GPUs("node1", 1)
 	split(&cards[0], "a", 2000, 2000)
 	c.SetGPUs("node1", cards)
 	c.Setup()
-	job := c.Alice().Qsub("-l", "gpu=2", c.Work())
+	c.Root().Must("qconf", "-ds", "node1") // so its prolog can neither ask for other hosts nor change the job
+	c.Root().Must("qconf", "-dh", "node1")
+	job := c.Alice().Qsub("-clear", "-l", "gpu=2", c.Work())
+	c.Await("the job to be held", func() bool { return strings.Contains(c.Alice().Must("qstat"), "Eqw") })
 	c.Reason(job, "none that fits")
-	c.Reason(job, "execution_time")
+	equal(t, "refusals", strings.Count(c.Alice().Log(job), "is not started"), 2)
 }

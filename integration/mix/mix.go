@@ -1,4 +1,4 @@
-// Package mix is a cluster of unlike hosts, and 300 jobs that ask for shares, whole GPUs, slices and models.
+// Package mix is a cluster of unlike hosts, and jobs that ask for shares, whole GPUs, slices and models.
 package mix
 
 import (
@@ -92,31 +92,31 @@ func (r request) fitsNow(host status.Report) bool {
 // Cluster is a scheduler with the Hosts.
 type Cluster struct {
 	*cluster.Installation
-	// Submit returns the job's id, as Work names it.
-	Submit func(request string, args ...string) string
-	Status func(host string) status.Report
+	// Submit submits Work with each request, to run until the signal "endN" for the Nth. It returns the jobs' numbers.
+	Submit func(requests []string) []string
+	Status func() []status.Report
 	// SentBack has a line for each time that a host refused a job.
 	SentBack func() string
 }
 
-// Run submits all jobs. Whenever no waiting job fits a free GPU, it ends about half of those that run.
-func Run(t *testing.T, c Cluster) {
-	const jobs = 300
+// Run submits the jobs, and returns how often they were sent back.
+// Whenever no waiting job fits a free GPU, it ends about half of those that run.
+func Run(t *testing.T, c Cluster, jobs int) (sentBack int) {
 	random := rand.New(rand.NewPCG(1, 1))
-	var ids []string
-	asked := map[string]request{}
+	var all []request
+	var texts []string
 	for i := range jobs {
-		r := requests()[random.IntN(len(requests()))]
-		ids = append(ids, c.Submit(r.text, c.Work(), "until", fmt.Sprint("end", i)))
-		asked[ids[i]] = r
+		all = append(all, requests()[random.IntN(len(requests()))])
+		texts = append(texts, all[i].text)
+	}
+	ids, asked := c.Submit(texts), map[string]request{}
+	for i, id := range ids {
+		asked[id] = all[i]
 	}
 	for ended := map[string]bool{}; len(ended) < jobs; {
 		started := map[string]cluster.Start{}
 		c.Await("no job to wait beside a GPU that fits it", func() bool {
-			var hosts []status.Report
-			for _, host := range Hosts {
-				hosts = append(hosts, c.Status(host))
-			}
+			hosts := c.Status()
 			for _, s := range c.Starts("") {
 				id, _, _ := strings.Cut(s.Job, ".")
 				started[id] = s
@@ -134,9 +134,10 @@ func Run(t *testing.T, c Cluster) {
 	}
 	refusals := c.SentBack()
 	t.Logf("%d refusals for %d jobs:\n%s", strings.Count(refusals, "\n"), jobs, refusals)
-	if strings.Count(refusals, "\n")*100 >= 2*jobs || c.Doubles() != "" {
-		t.Errorf("2%% or more were sent back, or a card was overbooked: %s", c.Doubles())
+	if c.Doubles() != "" {
+		t.Errorf("a card was overbooked: %s", c.Doubles())
 	}
+	return strings.Count(refusals, "\n")
 }
 
 func holdsAny(host status.Report, jobs map[string]bool) bool {

@@ -83,6 +83,7 @@ type Metrics struct {
 // SGE holds what only Grid Engine needs.
 type SGE struct {
 	SlotQueues []string `toml:"slot_queues"`
+	JSV        bool     `toml:"jsv"`
 }
 
 // Qwrap holds a site's rules for qwrap.
@@ -101,6 +102,7 @@ func Default() Config {
 		GPUs:   GPUs{BusyMemory: Size{64 << 20}, DesktopPrograms: desktopPrograms()},
 		Job:    Job{Announce: true, Summary: true, NameConvention: true},
 		Health: Health{Timeout: Duration{10 * time.Minute}, Xids: hardwareXids(), XidHold: Duration{24 * time.Hour}},
+		SGE:    SGE{JSV: true},
 		Usage:  Usage{MaxSize: Size{64 << 20}},
 	}
 }

@@ -22,6 +22,8 @@ type Owner struct {
 	UID       int       `json:"uid"`
 	Submitted time.Time `json:"submitted,omitzero"`
 	Witness   Witness   `json:"witness"`
+	// Counters names the scheduler's counts of some kinds of GPU that the job is booked against.
+	Counters []string `json:"counters,omitempty"`
 	// Receipt is a file, among the scheduler's own, that keeps a copy of the lease.
 	Receipt string `json:"receipt,omitempty"`
 }

@@ -145,6 +145,14 @@ func (v View) Stocks() (all, free place.Stocks) {
 	return all, free
 }
 
+// BookedAgainst counts the units whose jobs the scheduler has booked against a counter that passes a test.
+// Other jobs that hold such a unit would have taken any kind, so the scheduler does not know which they have.
+func (v View) BookedAgainst(isCounter func(name string) bool) int {
+	return len(v.Where(func(u Unit) bool {
+		return slices.ContainsFunc(u.Holders, func(h Holder) bool { return h.Booked && slices.ContainsFunc(h.Lease.Counters, isCounter) })
+	}))
+}
+
 // Candidates is the input of place.Choose.
 func (v View) Candidates() []gpu.Candidate {
 	candidates := make([]gpu.Candidate, len(v))

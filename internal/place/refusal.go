@@ -105,8 +105,8 @@ func (r Request) describe() string {
 	if r.Whole {
 		wants = append(wants, "whole")
 	}
-	for _, kind := range r.Kinds {
-		wants = append(wants, string(kind))
+	if wants == nil && len(r.Kinds) > 0 {
+		wants = append(wants, "of "+text.Count(len(r.Kinds), "kind"))
 	}
 	amount := text.Count(r.Count, "GPU")
 	if r.ShareMiB > 0 {

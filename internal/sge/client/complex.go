@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/place"
 )
 
 // Names are the complexes that gpulease uses, all named after the resource.
@@ -35,31 +33,6 @@ func ComplexNames(resource config.Name) Names {
 	}
 }
 
-// Counter is the consumable that counts the units of a kind's model. It exists for the models on mixed hosts.
-func (n Names) Counter(kind gpu.Kind) string { return n.counterPrefix() + kind.Device().Model() }
-
-func (n Names) counterPrefix() string { return n.GPU + "_kind_" }
-
-// CountedModel is the model that a Counter counts, and empty for any other complex.
-func (n Names) CountedModel(name string) string {
-	if model, found := strings.CutPrefix(name, n.counterPrefix()); found {
-		return model
-	}
-	return ""
-}
-
-// Counts gives Whole and each model's Counter, for some of a host's units.
-func (n Names) Counts(stocks place.Stocks) map[string]int {
-	counts := map[string]int{n.Whole: 0}
-	for _, s := range stocks.Where(func(s place.Stock) bool { return s.ShareMiB == 0 }) {
-		counts[n.Counter(s.Kind)] += s.Count
-		if s.Kind.Device().Slice == nil {
-			counts[n.Whole] += s.Count
-		}
-	}
-	return counts
-}
-
 // Reported lists the complexes, other than the resource itself, whose values come from the sensor alone.
 func (n Names) Reported() []string {
 	return []string{n.Free, n.Total, n.Memory, n.Model, n.Capability, n.State, n.Time, n.Found, n.Offer}
@@ -75,7 +48,7 @@ func (n Names) Definitions(per Consumption) Complexes {
 		define(n.Model, "RESTRING", "==", "YES", None),
 		define(n.Capability, "DOUBLE", "<=", "YES", "0"),
 		define(n.State, "STRING", "==", "NO", None),
-		define(n.Time, "DOUBLE", "<=", "NO", "0"),
+		LoadValue(n.Time),
 		define(n.Kinds, "RESTRING", "==", "YES", None),
 		define(n.Found, "STRING", "==", "NO", None),
 		define(n.Offer, "RESTRING", "==", "YES", None),
@@ -88,6 +61,9 @@ func (n Names) Definitions(per Consumption) Complexes {
 func define(name, kind, relation, requestable, byDefault string) ComplexEntry {
 	return ComplexEntry{name, name, kind, relation, requestable, "NO", byDefault, "0"}
 }
+
+// LoadValue defines a complex for a number that only the sensor sets.
+func LoadValue(name string) ComplexEntry { return define(name, "DOUBLE", "<=", "NO", "0") }
 
 // Consumable defines a complex that is booked.
 func Consumable(name, kind string, per Consumption) ComplexEntry {

@@ -2,7 +2,6 @@ package sensor
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,10 +68,10 @@ func loadValues(g snapshot, number int, now time.Time) []loadValue {
 	if g.view.CountShares().Units > 0 {
 		values = append(values, loadValue{n.Share, fmt.Sprintf("%dM", offeredShare(usable.CountShares()))})
 	}
-	if len(all.Kinds()) > 1 { // a job that would take any kind is booked against no counter
-		for _, name := range slices.Sorted(maps.Keys(n.Counts(all))) {
-			values = append(values, loadValue{name, strconv.Itoa(n.Counts(free)[name])})
-		}
+	for _, counter := range n.CountersFor(all) {
+		limit := n.Limit(counter, all)
+		booked := usable.BookedAgainst(func(name string) bool { return n.Limit(name, all) == limit })
+		values = append(values, loadValue{limit, strconv.Itoa(n.Count(counter, free) + booked)})
 	}
 	return values
 }

@@ -3,6 +3,7 @@ package setup
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -45,7 +46,10 @@ func diagnose(at site) (f doctor.Findings) {
 		diagnoseHooks(&f, at, q, again)
 	}
 	diagnoseHosts(&f, at, again)
-	if !at.jsv.isNamed() || at.jsv.script == "" {
+	if !maps.Equal(at.quota, at.wantedQuota(at.complexes)) {
+		f.Fault("kinds", "the resource quota set "+quotaName(at.names)+" does not fit the mixed hosts, so jobs are sent back", again)
+	}
+	if (!at.jsv.isNamed() || at.jsv.script == "") && slices.ContainsFunc(at.hosts, func(h execHost) bool { return h.config.SGE.JSV }) {
 		f.Warn("submission", "qsub on this host does not check GPU requests, so a job may wait for a GPU that no host has",
 			"on this host: "+again)
 	}

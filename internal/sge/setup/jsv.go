@@ -51,6 +51,9 @@ func (j jsvFiles) inPlace() bool { return j.isNamed() && j.script == j.wanted }
 
 // jsvSteps puts the script in place before anything names it. Jobs run without it, so a failure is only noted.
 func (s Setup) jsvSteps(j jsvFiles) []plan.Step {
+	if !s.Config.SGE.JSV {
+		return j.removalSteps()
+	}
 	if j.inPlace() {
 		return nil
 	}

@@ -26,12 +26,12 @@ const uncounted = 1000
 func withKindComplexes(have client.Complexes, at site) (wanted client.Complexes, changed []string) {
 	var entries client.Complexes
 	for _, h := range at.hosts {
-		for _, s := range h.report.stocks {
-			if s.ShareMiB > 0 {
-				entries = append(entries, client.Consumable(at.names.Share, "MEMORY", client.PerJob))
-			} else if len(h.report.stocks.Kinds()) > 1 {
-				entries = append(entries, client.Consumable(at.names.Counter(s.Kind), "DOUBLE", have.Find(at.names.GPU).Consumption()))
-			}
+		if slices.ContainsFunc(h.report.stocks, func(s place.Stock) bool { return s.ShareMiB > 0 }) {
+			entries = append(entries, client.Consumable(at.names.Share, "MEMORY", client.PerJob))
+		}
+		for _, counter := range at.names.CountersFor(h.report.stocks) {
+			entries = append(entries, client.Consumable(counter, "DOUBLE", have.Find(at.names.GPU).Consumption()),
+				client.LoadValue(at.names.Limit(counter, h.report.stocks)))
 		}
 	}
 	return withComplexes(have, entries)
@@ -58,12 +58,12 @@ func (at site) kindValues(h execHost, stocks place.Stocks, complexes client.Comp
 	if shareMiB > 0 {
 		values[n.Share] = gpu.Size(shareMiB)
 	}
-	for name, count := range n.Counts(stocks) {
-		if at.preempts(h) && count > 0 {
-			count = uncounted
-		}
-		if complexes.Find(name) != nil {
-			values[name] = strconv.Itoa(count)
+	for _, entry := range complexes {
+		switch count := n.Count(entry.Name(), stocks); {
+		case count > 0 && at.preempts(h):
+			values[entry.Name()] = strconv.Itoa(uncounted)
+		case count > 0:
+			values[entry.Name()] = strconv.Itoa(count)
 		}
 	}
 	return values
@@ -118,6 +118,7 @@ func (s Setup) kindSteps(at site, complexes client.Complexes) (steps []plan.Step
 		sets[set.SortedPairs()], removals[remove.SortedPairs()] = append(sets[set.SortedPairs()], h.name), append(removals[remove.SortedPairs()], h.name)
 	}
 	steps = slices.Concat(s.valueSteps("remove what no longer holds from", "-dattr", removals), s.valueSteps("name the kinds of GPU on", "-mattr", sets))
+	steps = append(steps, s.quotaSteps(at, at.wantedQuota(complexes))...)
 	before := len(steps)
 	for _, h := range at.hosts {
 		if at.reportsTooRarely(h) {

@@ -27,6 +27,7 @@ type site struct {
 	environments     map[string]client.Settings // parallel environments, by name
 	checkpoints      map[string]client.Settings // checkpoint environments, by name
 	scripts          map[string]script          // by the command that a setting names
+	quota            map[string]string          // the limits in our resource quota set, by host
 	jsv              jsvFiles
 	privatePath      string // the part of our starter's path that ordinary users cannot use here
 }

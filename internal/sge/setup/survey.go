@@ -33,6 +33,9 @@ func survey(ctx context.Context, c client.Client, tree install.Tree, resource co
 		checkpoints:      r.objects("-sckptl", "-sckpt"),
 		queues:           r.queues(),
 	}
+	if slices.Contains(r.list("-srqsl"), quotaName(at.names)) {
+		at.quota = parseQuota(r.settings("-srqs", quotaName(at.names)))
+	}
 	at.product, _, _ = strings.Cut(r.text("-help"), "\n")
 	_, noSystemd := os.Stat("/run/systemd/system")
 	at.hasSystemd = noSystemd == nil

@@ -102,7 +102,7 @@ func (s Setup) planUndo(ctx context.Context, at site, last bool) (undoPlan, erro
 	}
 	r := &reader{ctx: ctx, client: s.Client}
 	uses := client.Settings{{Name: "the scheduler's configuration", Value: r.text("-ssconf")}}
-	for _, name := range r.list("-srqsl") {
+	for _, name := range slices.DeleteFunc(r.list("-srqsl"), func(name string) bool { return name == quotaName(at.names) }) {
 		uses = append(uses, client.Setting{Name: "the resource quota set " + name, Value: r.settings("-srqs", name).Values("limit")})
 	}
 	for _, q := range at.queues {
@@ -242,6 +242,7 @@ func (s Setup) undoSteps(at site, u undoPlan, unhook []plan.Step) []plan.Step {
 	for _, h := range at.hosts {
 		values[u.values[h.name].SortedPairs()] = append(values[u.values[h.name].SortedPairs()], h.name)
 	}
+	steps = append(steps, s.quotaSteps(at, at.quotaWithout(func(execHost) bool { return true }))...)
 	steps = slices.Concat(steps, s.capacitySteps("restore the capacity of", at.names, first),
 		s.valueSteps("remove the kinds of GPU from", "-dattr", values), unhook, sensorSteps)
 	if slices.ContainsFunc(at.hosts, func(h execHost) bool { return h.load.Get(at.names.State) != "" }) &&

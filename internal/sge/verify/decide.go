@@ -152,13 +152,15 @@ func (c Cluster) withCounters(hard client.Settings, amount string, r place.Reque
 		return hard
 	}
 	amount = fmt.Sprint(client.ParseAmount(amount))
-	hasSlices := slices.ContainsFunc(c.Hosts, func(host place.Stocks) bool { return len(host.Where(isSlice)) > 0 })
-	if r.Whole || hasSlices && len(fitting.Where(isSlice)) == 0 {
-		hard = hard.With(n.Whole, amount)
-	}
-	counter := n.Counter(fitting[0].Kind)
-	if r.HasFilter() && c.Complexes.Find(counter) != nil && n.Counts(fitting)[counter] == fitting.Count() {
-		hard = hard.With(counter, amount)
+	for _, entry := range c.Complexes {
+		counter := entry.Name()
+		covers := n.Count(counter, fitting) == fitting.Count()
+		tellsApart := slices.ContainsFunc(c.Hosts, func(host place.Stocks) bool {
+			return len(host.Serving(r)) > 0 && n.Limit(counter, host) != "" && n.Count(counter, host) < host.Count()
+		})
+		if covers && (tellsApart || counter == n.Whole && r.Whole) {
+			hard = hard.With(counter, amount)
+		}
 	}
 	return hard
 }
