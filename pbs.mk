@@ -2,7 +2,7 @@
 # make bench-pbs PBS_EXEC=/opt/pbs    measure there what the hook and the scripts add to a job
 
 PBS_EXEC ?= /opt/pbs
-PYTHON_FILES = internal/pbs/setup/hook.py integration/pbs/testdata/pbs.py
+PYTHON_FILES = internal/pbs/setup/hook.py internal/pbs/setup/submit.py integration/pbs/testdata/pbs.py
 
 .PHONY: test-pbs bench-pbs lint-python
 

@@ -30,6 +30,7 @@ type cli struct {
 	Release releaseCmd `cmd:"" help:"Drop the lease of a job that has ended."`
 
 	JSV        jsvCmd        `cmd:"" name:"jsv" hidden:"" help:"Check a job's request, for the script that setup sge writes."`
+	PBSSubmit  pbsSubmitCmd  `cmd:"" name:"pbs-submit" hidden:"" help:"Check a job's request, for the hook that setup pbs writes."`
 	Manual     manualCmd     `cmd:"" hidden:"" help:"Print a man page."`
 	Completion completionCmd `cmd:"" hidden:"" help:"Print a shell's completion script."`
 }

@@ -85,7 +85,7 @@ func TestAJobGetsTheKindThatItAsksFor(t *testing.T) {
 	alice.Must("qdel", held)
 
 	c.Root().Must("qconf", "-au", "alice", "arusers")
-	reservation := strings.Fields(alice.Must("qrsub", "-d", "600", "-l", "gpu=1,gpu_mem=20G,gpu_kind_V100-PCIE-32GB=1"))[3]
+	reservation := strings.Fields(alice.Must("qrsub", "-d", "600", "-l", "gpu=1,gpu_mem=20G,gpu_kind_V100_PCIE_32GB=1"))[3]
 	gets("node1 4", "-ar", reservation, "-l", "gpu=1,gpu_type=V100*,h_rt=60")
 	alice.Must("qrdel", reservation)
 	c.AssertClean()

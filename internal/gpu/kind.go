@@ -32,10 +32,7 @@ func (d Device) Kind() Kind {
 func (k Kind) Device() Device {
 	fields := append(strings.Split(string(k), ":"), "", "", "")
 	d := Device{Name: strings.ReplaceAll(fields[0], "_", " ")}
-	if size, _ := strconv.ParseInt(strings.TrimRight(fields[1], "MG"), 10, 32); size > 0 {
-		if strings.HasSuffix(fields[1], "G") {
-			size <<= 10
-		}
+	if size := ParseSize(fields[1]); size > 0 {
 		d.MemoryTotalMiB = &size
 	}
 	d.Capability, _ = strconv.ParseFloat(fields[2], 64)
@@ -51,4 +48,16 @@ func Size(mib int64) string {
 		return strconv.FormatInt(mib/1024, 10) + "G"
 	}
 	return strconv.FormatInt(mib, 10) + "M"
+}
+
+// ParseSize reads what Size has written, and is 0 for other text.
+func ParseSize(text string) (mib int64) {
+	mib, _ = strconv.ParseInt(text[:max(len(text)-1, 0)], 10, 32)
+	switch {
+	case strings.HasSuffix(text, "G"):
+		return mib << 10
+	case strings.HasSuffix(text, "M"):
+		return mib
+	}
+	return 0
 }

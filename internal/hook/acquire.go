@@ -34,9 +34,7 @@ func (j Job) share() gpu.Share { return gpu.NewShare(j.Request.ShareMiB, j.Key()
 // After an error a job that did not run holds nothing, and may be tried again; a shortage is a *place.Refusal.
 func (h Hook) Acquire(ctx context.Context, job Job) (ledger.Lease, error) {
 	if job.Request.Count <= 0 {
-		if job.Request.HasFilter() {
-			h.tell(fmt.Sprintf("job %s asks for a kind of GPU but not for a number, so it gets none; add %s=1", job.Job, h.Config.Resource))
-		}
+		h.TellIfUncounted(job)
 		return h.recordEmpty(ctx, job)
 	}
 	check := h.newCheck(job.Owner)
@@ -57,6 +55,13 @@ func (h Hook) Acquire(ctx context.Context, job Job) (ledger.Lease, error) {
 		return ledger.Lease{}, err
 	}
 	return l, nil
+}
+
+// TellIfUncounted warns a job that names a kind of GPU, and gets none for want of a number.
+func (h Hook) TellIfUncounted(job Job) {
+	if job.Request.Count <= 0 && job.Request.HasFilter() {
+		h.tell(fmt.Sprintf("job %s asks for a kind of GPU but not for a number, so it gets none; add %s=1", job.Job, h.Config.Resource))
+	}
 }
 
 // Reserve only chooses the GPUs, for a moment at which the scheduler cannot wait. Acquire must follow before the job starts.
@@ -190,7 +195,8 @@ func (h Hook) withdraw(ctx context.Context, l ledger.Lease) error {
 func asksForSlice(r place.Request, name string) bool {
 	card, _, _ := strings.Cut(name, " MIG ")
 	isCard := func(k gpu.Kind) bool { return k.Device().Slice == nil }
-	return len(r.Only) > 0 || r.Model != "" && !(gpu.Device{Name: card}).IsModel(r.Model) || len(r.Kinds) > 0 && !slices.ContainsFunc(r.Kinds, isCard)
+	return len(r.Only) > 0 || r.Model != "" && !(gpu.Device{Name: card}).IsModel(r.Model) ||
+		len(r.Kinds) > 0 && !slices.ContainsFunc(r.Kinds, isCard) || slices.Contains(r.Counters, place.ModelCounter(gpu.Device{Name: name}))
 }
 
 func (h Hook) announce(l ledger.Lease, request place.Request) {

@@ -112,6 +112,7 @@ func (h Hook) newLease(job Job, view node.View, units []gpu.Device) ledger.Lease
 		numbering = node.UUIDs
 	}
 	l := ledger.Lease{Owner: job.Owner, State: ledger.Running, Started: time.Now(), Marks: job.Marks, Named: job.Request.Prefer}
+	l.Counters = job.Request.Counters
 	l.Assignment = view.Assign(units, job.share(), numbering)
 	l.Assignment.Alias = job.Alias
 	if len(units) == 0 {

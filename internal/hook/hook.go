@@ -67,6 +67,8 @@ type Notes struct {
 	Problem string    `json:"problem,omitempty"`
 	// Default is the scheduler's own: what it books for a job that names no GPU.
 	Default json.RawMessage `json:"default,omitempty"`
+	// Mixed is set on a host whose counts alone do not tell a scheduler what fits it.
+	Mixed bool `json:"mixed,omitempty"`
 	// Map lists the ids of this host's GPUs, where the scheduler hands them out by id.
 	Map []string `json:"map,omitempty"`
 }

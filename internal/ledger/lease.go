@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
@@ -22,8 +23,6 @@ type Owner struct {
 	UID       int       `json:"uid"`
 	Submitted time.Time `json:"submitted,omitzero"`
 	Witness   Witness   `json:"witness"`
-	// Counters names the scheduler's counts of some kinds of GPU that the job is booked against.
-	Counters []string `json:"counters,omitempty"`
 	// Receipt is a file, among the scheduler's own, that keeps a copy of the lease.
 	Receipt string `json:"receipt,omitempty"`
 }
@@ -47,18 +46,19 @@ const (
 // So each added field has a safe meaning when it is missing.
 type Lease struct {
 	Owner
-	State      State      `json:"state,omitempty"`
-	Started    time.Time  `json:"started"`
-	Ended      time.Time  `json:"ended,omitzero"`
-	NeverRan   bool       `json:"never_ran,omitempty"` // so it gets no usage record
-	Overdue    bool       `json:"overdue,omitempty"`   // its usage record could not be written at once
-	Worker     Worker     `json:"worker,omitzero"`
-	GPUs       []Held     `json:"gpus,omitempty"`
-	Assignment Assignment `json:"assignment"`
-	Named      []int      `json:"named,omitempty"` // the cards that the job's name asks for
-	Told       []string   `json:"told,omitempty"`  // the shares whose excess the job has been told of
-	Marks      Marks      `json:"trail,omitzero"`
-	Cgroups    []Cgroup   `json:"cgroups,omitempty"`
+	State      State           `json:"state,omitempty"`
+	Started    time.Time       `json:"started"`
+	Ended      time.Time       `json:"ended,omitzero"`
+	NeverRan   bool            `json:"never_ran,omitempty"` // so it gets no usage record
+	Overdue    bool            `json:"overdue,omitempty"`   // its usage record could not be written at once
+	Worker     Worker          `json:"worker,omitzero"`
+	GPUs       []Held          `json:"gpus,omitempty"`
+	Assignment Assignment      `json:"assignment"`
+	Named      []int           `json:"named,omitempty"`    // the cards that the job's name asks for
+	Counters   []place.Counter `json:"counters,omitempty"` // against which the scheduler has booked the job
+	Told       []string        `json:"told,omitempty"`     // the shares whose excess the job has been told of
+	Marks      Marks           `json:"trail,omitzero"`
+	Cgroups    []Cgroup        `json:"cgroups,omitempty"`
 }
 
 // Worker is a hook that tests or resets a lease's GPUs, outside the lock. Others leave the lease alone meanwhile.

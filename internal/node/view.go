@@ -147,7 +147,7 @@ func (v View) Stocks() (all, free place.Stocks) {
 
 // BookedAgainst counts the units whose jobs the scheduler has booked against a counter that passes a test.
 // Other jobs that hold such a unit would have taken any kind, so the scheduler does not know which they have.
-func (v View) BookedAgainst(isCounter func(name string) bool) int {
+func (v View) BookedAgainst(isCounter func(place.Counter) bool) int {
 	return len(v.Where(func(u Unit) bool {
 		return slices.ContainsFunc(u.Holders, func(h Holder) bool { return h.Booked && slices.ContainsFunc(h.Lease.Counters, isCounter) })
 	}))

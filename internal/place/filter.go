@@ -28,7 +28,7 @@ func (r Request) whyNoFit(d gpu.Device) string {
 		return r.Failed[d.ID()]
 	case r.Whole && d.Slice != nil:
 		return "a MIG slice"
-	case len(r.Kinds) > 0 && !slices.Contains(r.Kinds, d.Kind()):
+	case len(r.Kinds) > 0 && !slices.Contains(r.Kinds, d.Kind()), slices.ContainsFunc(r.Counters, func(c Counter) bool { return !c.Covers(d) }):
 		return "model is " + cmp.Or(d.Model(), "unknown")
 	case r.NoDisplay && d.DrivesDisplay():
 		return "it drives a display"
@@ -72,7 +72,7 @@ func (r Request) CouldFit(c gpu.Candidate) bool {
 			r.MinCapability = 0
 		}
 		if c.MemoryTotalMiB == nil {
-			r.MinMemoryMiB, r.MinFreeMemoryMiB, r.ShareMiB, r.Kinds = 0, 0, 0, nil
+			r.MinMemoryMiB, r.MinFreeMemoryMiB, r.ShareMiB, r.Kinds, r.Counters = 0, 0, 0, nil, nil
 		}
 	}
 	return r.Fits(c.Device)

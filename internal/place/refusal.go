@@ -105,6 +105,11 @@ func (r Request) describe() string {
 	if r.Whole {
 		wants = append(wants, "whole")
 	}
+	for _, c := range r.Counters {
+		if c != Whole {
+			wants = append(wants, strings.Replace(string(c), "_", " ", 1))
+		}
+	}
 	if wants == nil && len(r.Kinds) > 0 {
 		wants = append(wants, "of "+text.Count(len(r.Kinds), "kind"))
 	}

@@ -33,6 +33,8 @@ type Request struct {
 	Whole            bool // no MIG slice
 	// Kinds, when set, limits the choice to these kinds.
 	Kinds []gpu.Kind
+	// Counters are those against which the scheduler has booked the job. Each must cover its devices.
+	Counters []Counter
 
 	// ShareMiB asks for that much of one device's memory, in place of the whole device.
 	ShareMiB int64
@@ -56,5 +58,5 @@ type Request struct {
 
 // HasFilter reports whether the request asks for some kinds of device only.
 func (r Request) HasFilter() bool {
-	return r.MinMemoryMiB > 0 || r.Model != "" || r.MinCapability > 0 || r.Whole || len(r.Kinds) > 0
+	return r.MinMemoryMiB > 0 || r.Model != "" || r.MinCapability > 0 || r.Whole || len(r.Kinds)+len(r.Counters) > 0
 }

@@ -94,7 +94,9 @@ func (s Stocks) Serving(r Request) Stocks {
 		if r.ShareMiB > stock.ShareMiB || r.ShareMiB == 0 && stock.ShareMiB > 0 || len(r.Kinds) > 0 && !slices.Contains(r.Kinds, stock.Kind) {
 			return false
 		}
-		return Request{Count: r.Count, MinMemoryMiB: r.MinMemoryMiB, Model: r.Model, MinCapability: r.MinCapability, Whole: r.Whole}.Fits(d)
+		filters := r
+		filters.ShareMiB, filters.Kinds = 0, nil // a Kind's device has only what the filters need
+		return filters.Fits(d)
 	})
 	if fitting.Count() < r.Count {
 		return nil

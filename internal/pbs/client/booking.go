@@ -31,9 +31,10 @@ func (b Booking) OnHost(r Resources, names []string) (request place.Request, els
 		return request, 0, fmt.Errorf("its exec_vnode %q does not match its hosts %q", text.Cut(b.Vnodes, 80), text.Cut(b.Hosts, 80))
 	}
 	filters, found := chunkFields(b.Chunks, len(chunks)), false
+	var uncounted place.Request
 	for i, chunk := range chunks {
 		local := hostOf(hosts[i]) == hostOf(hosts[0]) && names == nil || slices.Contains(names, install.ShortHost(hostOf(hosts[i])))
-		count := 0
+		count, shareMiB := 0, int64(0)
 		for _, part := range Split(strings.Trim(chunk, "()"), '+') {
 			fields := Split(part, ':')
 			local = local || slices.Contains(names, fields[0])
@@ -41,18 +42,30 @@ func (b Booking) OnHost(r Resources, names []string) (request place.Request, els
 			if err != nil {
 				return request, 0, err
 			}
-			count = min(count+n, CountLimit)
+			mib, _ := ParseSize(ValueOf(fields, r.Share()))
+			count, shareMiB = min(count+n, CountLimit), shareMiB+mib
 		}
 		if !local {
-			elsewhere = min(elsewhere+count, CountLimit)
+			elsewhere = min(elsewhere+max(count, int(min(shareMiB, 1))), CountLimit)
 			continue
 		}
 		found, request.Count = true, min(request.Count+count, CountLimit)
-		if count > 0 {
-			if err := narrow(&request, r, filters[i]); err != nil {
+		request.ShareMiB = min(request.ShareMiB+shareMiB, math.MaxInt32)
+		if count > 0 || shareMiB > 0 {
+			if err := Narrow(&request, r, filters[i]); err != nil {
 				return request, 0, err
 			}
+		} else if ValueOf(filters[i], r.Count()) == "" {
+			_ = Narrow(&uncounted, r, filters[i])
 		}
+	}
+	switch {
+	case request.Count > 0: // whole GPUs hold any share
+		request.ShareMiB = 0
+	case request.ShareMiB > 0:
+		request.Count = 1
+	case elsewhere == 0: // so that the job is told that it gets none
+		request = uncounted
 	}
 	if !found {
 		return request, 0, fmt.Errorf("this host is not among its hosts %q; set PBS_MOM_NODE_NAME in pbs.conf to the server's name for it",
@@ -83,8 +96,8 @@ func chunkFields(selection string, n int) [][]string {
 	return filters[:n]
 }
 
-// narrow adds a chunk's filters. A host's GPUs are chosen together, so each meets them all.
-func narrow(request *place.Request, r Resources, fields []string) error {
+// Narrow adds a chunk's filters. A host's GPUs are chosen together, so each meets them all.
+func Narrow(request *place.Request, r Resources, fields []string) error {
 	if value := ValueOf(fields, r.Memory()); value != "" {
 		mib, err := ParseSize(value)
 		if err != nil {
@@ -98,6 +111,12 @@ func narrow(request *place.Request, r Resources, fields []string) error {
 			return fmt.Errorf("%s=%s is no compute capability; write it as 7.5", r.Capability(), text.Cut(value, 40))
 		}
 		request.MinCapability = max(request.MinCapability, capability)
+	}
+	for _, field := range fields {
+		name, value, _ := strings.Cut(field, "=")
+		if c := r.Counter(name); c != "" && Number(value) > 0 && !slices.Contains(request.Counters, c) {
+			request.Counters, request.Whole = append(request.Counters, c), request.Whole || c == place.Whole
+		}
 	}
 	if model := ValueOf(fields, r.Model()); model != "" {
 		if request.Model != "" && request.Model != model {

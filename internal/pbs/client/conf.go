@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/install"
 )
@@ -157,6 +158,15 @@ func (r Resources) Capability() string { return string(r) + "_cc" }
 
 // State holds a host's report.
 func (r Resources) State() string { return string(r) + "_state" }
+
+// Kinds names what a host has, as place.Stocks.
+func (r Resources) Kinds() string { return string(r) + "_kinds" }
+
+// Share names the memory for shares.
+func (r Resources) Share() string { return string(r) + "_share" }
+
+// Counter returns the counter that a resource is, or nothing.
+func (r Resources) Counter(name string) place.Counter { return place.ParseCounter(string(r), name) }
 
 // IsJobID accepts 12.server and 12[3].server.
 func IsJobID(id string) bool {

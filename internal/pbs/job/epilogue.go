@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
+	"github.com/gpulease/gpulease/internal/pbs/sensor"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/run"
@@ -26,6 +27,9 @@ func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
 	if err := m.Release(ctx, e["id"], e.run()); err != nil {
 		e.logf("not released yet: %v", err)
 	}
+	if e.hasGPUs() && m.IsMixed() { // before the job's end starts a scheduling cycle
+		a.publish(sensor.Settings(m, sensor.Current(ctx, m)))
+	}
 	if !e.primary() {
 		return
 	}
@@ -38,7 +42,7 @@ func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
 	if e["Join_Path"] == "oe" {
 		path = e["stdout"]
 	}
-	appendAs(account, path, log.Bytes())
+	account.Append(path, log.Bytes())
 	until, asked := takeRequeue(m.Home, e["id"], account.UID)
 	if asked && e["Exit_status"] == "99" {
 		if wait := time.Until(until); wait >= time.Second && !client.IsSubjob(e["id"]) {
@@ -47,18 +51,6 @@ func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
 		a.add("run_count", strconv.Itoa(e.attempts().RunCountWithoutThis()))
 		a.add("rerun")
 	}
-}
-
-// appendAs adds to a job's output file with the owner's rights, since the owner chose its place.
-func appendAs(account proc.Account, path string, data []byte) {
-	dd, err := run.Find("dd")
-	if err != nil || len(data) == 0 || path == "" {
-		return
-	}
-	_, _ = run.Command{
-		Path: dd, Args: []string{"of=" + path, "oflag=append,nonblock", "conv=notrunc,nocreat"}, Env: []string{}, Dir: "/",
-		Stdin: data, Timeout: 2 * time.Second, As: account.Credential(),
-	}.Output(context.Background())
 }
 
 func takeRequeue(h client.Home, id string, uid int) (until time.Time, asked bool) {

@@ -78,7 +78,7 @@ func Answer(ctx context.Context, in io.Reader, out, log io.Writer) error {
 	return err
 }
 
-// readJob reads this host's share of the event's job.
+// readJob reads this host's part of the event's job.
 func readJob(m *mom.Host, e event) (job hook.Job, err error) {
 	var names []string
 	if !e.primary() {
@@ -108,6 +108,10 @@ func readJob(m *mom.Host, e event) (job hook.Job, err error) {
 // A sister has no such later moment.
 func begin(ctx context.Context, m *mom.Host, e event, a *answer) {
 	job, err := readJob(m, e)
+	mixed := job.Request.Count > 0 && m.IsMixed()
+	if err == nil && mixed && job.Request.ShareMiB == 0 {
+		job.Request.Others = m.OtherRequests(ctx, job.Request)
+	}
 	switch {
 	case err != nil:
 		e.logf("refused: %v", err)
@@ -124,6 +128,8 @@ func begin(ctx context.Context, m *mom.Host, e event, a *answer) {
 		return
 	case err != nil:
 		a.explain(m, err)
+	case mixed:
+		a.publish(sensor.Settings(m, sensor.Current(ctx, m)))
 	}
 	// The MoM sets a job's limits before it starts the launch hook. Under tight ones Python
 	// dies, or the MoM's child spins for ever on SIGXFSZ as it writes the hook's input.
@@ -155,6 +161,7 @@ func launch(ctx context.Context, m *mom.Host, e event, a *answer) {
 		a.add("reason", "gpulease: started on "+m.Vnode) // PBS cannot clear that of an earlier try
 	}
 	variables := l.Variables(m.Tree, client.RequeueVariable+"="+m.RequeueFile(l.Job), client.RunVariable+"="+l.Run)
+	variables = variables.For(strings.Split(e["settings"], "\n"))
 	for _, name := range variables.Remove {
 		a.add("unset", name)
 	}
@@ -182,6 +189,9 @@ func admit(ctx context.Context, m *mom.Host, e event) (job hook.Job, l ledger.Le
 	switch {
 	case found != nil && found.HasStarted():
 		l = *found
+		if isScript {
+			m.TellIfUncounted(job)
+		}
 	case found == nil && unfit != nil:
 		err = unfit
 	default:

@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/pbs/sensor"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
@@ -22,6 +24,12 @@ func refuse(ctx context.Context, m *mom.Host, e event, job hook.Job, cause error
 	subjob, gpus := client.IsSubjob(e["id"]), job.Request.Count > 0
 	if gpus {
 		a.publish(sensor.Settings(m, sensor.AfterRefusal(ctx, m, job.Request, cause, subjob && e.attempts().Repeated())))
+	}
+	// No offer keeps away a job that this host could never serve. The check at submission leaves few of those.
+	refusal, _ := errors.AsType[*place.Refusal](cause)
+	if refusal != nil && refusal.Lasting() && e.primary() && !subjob && m.RefusedBefore(job.Job, hook.Unfit) {
+		cause = fmt.Errorf("%w. So the job is held; change its request with qalter, and release it with qrls", cause)
+		a.add("hold")
 	}
 	a.explain(m, cause)
 	mayRetry := gpus || !subjob // else nothing but the hold would stop it

@@ -29,6 +29,7 @@ type Offer struct {
 	Capability float64
 	Models     []string
 	Digest     string
+	view       node.View // nil beside a problem
 }
 
 func offerOf(m *mom.Host, view node.View, report status.Report, problem error) Offer {
@@ -37,38 +38,14 @@ func offerOf(m *mom.Host, view node.View, report status.Report, problem error) O
 		return Offer{Digest: status.ProblemDigest(problem.Error())}
 	}
 	counts, best := view.Count(), view.Best()
-	names := slices.Clone(best.Models)
-	for _, u := range view {
-		if slices.Contains(best.Models, u.Model()) {
-			names = append(names, strings.Join(strings.Fields(u.Name), "_")) // Tesla_T4, beside T4
-		}
+	var names []string
+	for _, u := range view.Where(func(u node.Unit) bool { return slices.Contains(best.Models, u.Model()) }) {
+		names = client.SortedSet(names, client.NamesOf(u.Device)...)
 	}
 	return Offer{
 		Usable: counts.Free + counts.Booked, MemoryMiB: best.MemoryMiB, Capability: best.Capability,
-		Models: modelNames(names), Digest: report.Digest(),
+		Models: names, Digest: report.Digest(), view: view,
 	}
-}
-
-// modelNames adds "A100*" and "A100-SXM4*" to "A100-SXM4-40GB": the scheduler has no
-// wildcards, and compares a request with each name as it stands.
-func modelNames(models []string) []string {
-	var names []string
-	for _, model := range models {
-		model = strings.Map(func(r rune) rune {
-			if r >= '0' && r <= '9' || r >= 'A' && r <= 'Z' || r >= 'a' && r <= 'z' || strings.ContainsRune("-_.", r) {
-				return r
-			}
-			return '?' // which matches the character that PBS would misread
-		}, model)
-		names = append(names, model, model+"*")
-		for i, c := range model {
-			if i > 0 && (c == '-' || c == '_') {
-				names = append(names, model[:i]+"*")
-			}
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
 }
 
 // GPUVnode is a vnode to which the MoM's definitions give GPUs.
@@ -129,13 +106,22 @@ func (o Offer) settings(r client.Resources, natural string, vnodes []GPUVnode) [
 }
 
 // Settings turns an offer into values for this host's vnodes.
-func Settings(m *mom.Host, o Offer) []Setting { return o.settings(m.Names, m.Vnode, GPUVnodes(m)) }
+func Settings(m *mom.Host, o Offer) []Setting {
+	return append(o.settings(m.Names, m.Vnode, GPUVnodes(m)), o.kindSettings(m, m.Defined())...)
+}
 
 // Round sweeps the host, and returns what it can offer.
 func Round(ctx context.Context, m *mom.Host) Offer {
 	swept, err := m.Sweep(ctx)
-	m.SaveNotes(hook.Notes{Time: time.Now()}, err)
+	stocks, _ := swept.View.Stocks()
+	m.SaveNotes(hook.Notes{Time: time.Now(), Mixed: stocks.Mixed()}, err)
 	return offerOf(m, swept.View, swept.Report, err)
+}
+
+// Current is the offer of a round, without the sweep.
+func Current(ctx context.Context, m *mom.Host) Offer {
+	view, facts, err := m.View(ctx)
+	return offerOf(m, view, status.Describe(m.Node, view, facts.Gates), err)
 }
 
 // AfterRefusal is the offer that sends a refused job elsewhere, until the next round. It comes without the sweep, for
@@ -144,11 +130,12 @@ func AfterRefusal(ctx context.Context, m *mom.Host, request place.Request, cause
 	if !mom.IsShortage(cause) && !errors.Is(cause, mom.ErrRequest) {
 		return offerOf(m, nil, status.Report{}, cause)
 	}
-	view, facts, err := m.View(ctx)
-	o := offerOf(m, view, status.Describe(m.Node, view, facts.Gates), err)
+	o := Current(ctx, m)
 	// The server may take a suspended job's GPUs for free. A round must offer them, or that job could never be resumed.
-	o.Usable = max(o.Usable-len(view.Where(isSuspended)), 0)
-	if shutOut {
+	o.Usable = max(o.Usable-len(o.view.Where(isSuspended)), 0)
+	if shutOut && request.ShareMiB > 0 {
+		o.view = nil
+	} else if shutOut {
 		o.Usable = min(o.Usable, max(request.Count-1, 0))
 	}
 	return o

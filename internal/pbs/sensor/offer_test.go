@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/pbstest"
 )
 
@@ -18,13 +19,13 @@ func TestSettingsFillVnodes(t *testing.T) {
 func TestEveryModelNameFindsItsCard(t *testing.T) {
 	for _, name := range []string{"NVIDIA A100-SXM4-40GB", "NVIDIA GeForce RTX 3090", "NVIDIA TITAN X (Pascal)"} {
 		card := gpu.Device{Name: name}
-		for _, published := range modelNames([]string{card.Model()}) {
+		for _, published := range client.ModelNames([]string{card.Model()}) {
 			if !card.IsModel(published) {
 				t.Errorf("%s does not match %s", published, name)
 			}
 		}
 	}
-	pbstest.Same(t, modelNames([]string{"RTX_3090"}), []string{"RTX*", "RTX_3090", "RTX_3090*"})
+	pbstest.Same(t, client.ModelNames([]string{"RTX_3090"}), []string{"RTX*", "RTX_3090", "RTX_3090*"})
 }
 
 func FuzzVnodes(f *testing.F) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // Run is the periodic round of a host without the hook. cron starts it.
@@ -30,13 +31,10 @@ func Run(ctx context.Context) error {
 // Publish takes the rights of an operator, which set-up gives to root on each host.
 func Publish(ctx context.Context, m *mom.Host, o Offer) error {
 	send := func() error {
-		var script strings.Builder
-		for _, s := range Settings(m, o) {
-			fmt.Fprintf(&script, "set node %s resources_available.%s = \"%s\"\n", s.Vnode, s.Resource, s.Value)
+		err := set(ctx, m, o.settings(m.Names, m.Vnode, GPUVnodes(m)))
+		if err == nil { // an earlier release's set-up has not defined these
+			_ = set(ctx, m, o.kindSettings(m, []string{m.Names.Kinds(), m.Names.Share(), place.Whole.Name(m.Names.Count())}))
 		}
-		qmgr := m.Conf.Command("qmgr", "-a")
-		qmgr.Stdin = []byte(script.String())
-		_, err := qmgr.Output(ctx)
 		return err
 	}
 	err := send()
@@ -45,6 +43,17 @@ func Publish(ctx context.Context, m *mom.Host, o Offer) error {
 		m.Vnode = long
 		err = send()
 	}
+	return err
+}
+
+func set(ctx context.Context, m *mom.Host, settings []Setting) error {
+	var script strings.Builder
+	for _, s := range settings {
+		fmt.Fprintf(&script, "set node %s resources_available.%s = \"%s\"\n", s.Vnode, s.Resource, s.Value)
+	}
+	qmgr := m.Conf.Command("qmgr", "-a")
+	qmgr.Stdin = []byte(script.String())
+	_, err := qmgr.Output(ctx)
 	return err
 }
 

@@ -22,12 +22,19 @@ func Cluster(ctx context.Context, c client.Conf, cfg config.Config) (status.Clus
 	if c.Dialect == client.TORQUE {
 		return torqueCluster(ctx, c, vnodes)
 	}
-	ids, err := c.Call(ctx, "qselect", "-s", "QWB", "-l", r.Count()+".gt.0")
-	if err != nil {
-		return status.Cluster{}, err
-	}
-	jobs, err := c.Jobs(ctx, strings.Fields(ids)...)
+	jobs, err := gpuJobs(ctx, c, r, "-s", "QWB")
 	return status.Cluster{Hosts: hostsOf(vnodes, r), Waiting: waitersOf(jobs, r)}, err
+}
+
+// gpuJobs lists the jobs that ask for GPUs or a share. options are further ones for qselect.
+func gpuJobs(ctx context.Context, c client.Conf, r client.Resources, options ...string) (client.Records, error) {
+	ids, err := c.Call(ctx, "qselect", append(options, "-l", r.Count()+".gt.0")...)
+	if err != nil {
+		return nil, err
+	}
+	shares, _ := c.Call(ctx, "qselect", append(options, "-l", r.Share()+".gt.0")...) // an earlier set-up has not defined it
+	all := strings.Fields(ids)
+	return c.Jobs(ctx, append(all, slices.DeleteFunc(strings.Fields(shares), func(id string) bool { return slices.Contains(all, id) })...)...)
 }
 
 // hostName is that of the host to which a vnode belongs.
@@ -93,7 +100,7 @@ func waitersOf(jobs client.Records, r client.Resources) []status.Waiter {
 		if strings.HasPrefix(job.Values["array_state_count"], "Queued:0 ") {
 			continue
 		}
-		waiters = append(waiters, waiterOf(job, client.Number(job.Values["Resource_List."+r.Count()])))
+		waiters = append(waiters, waiterOf(job, max(client.Number(job.Values["Resource_List."+r.Count()]), 1)))
 	}
 	return waiters
 }

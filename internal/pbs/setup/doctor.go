@@ -69,6 +69,9 @@ func (x examination) server(at site) {
 	if at.isWhole {
 		x.scheduler(at)
 		x.serverHook(at)
+		if wanted := at.submitFile(x.Tree); at.hasHook() && wanted != "" && at.sources[submitHook] != wanted {
+			x.Fault("PBS hooks", "the check of GPU requests is missing, or knows other kinds of GPU than the hosts have", setupFix)
+		}
 	}
 }
 

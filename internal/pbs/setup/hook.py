@@ -29,6 +29,14 @@ JOB_FIELDS = (
     "id euser egroup Job_Name queue Account_Name exec_vnode exec_host2 schedselect run_count"
     " run_version session_id Exit_status Join_Path Resource_List resources_used"
 )
+# What a job may have set itself, in place of a share's defaults.
+SETTINGS = (
+    "GPULEASE_DEFAULTS",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
+    "XLA_CLIENT_MEM_FRACTION",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
+)
 
 
 def describe(event: "pbs.Event") -> bytes:
@@ -44,6 +52,8 @@ def describe(event: "pbs.Event") -> bytes:
         job = event.job
         fields.update((name, getattr(job, name, None)) for name in JOB_FIELDS.split())
         fields.update(primary=bool(job.in_ms_mom()), stdout=job.stdout_file(), stderr=job.stderr_file())
+    if event.type == pbs.EXECJOB_LAUNCH:
+        fields["settings"] = "\n".join(name + "=" + str(event.env[name]) for name in SETTINGS if name in event.env)
     text = "".join(name + "=" + str(value) + "\0" for name, value in fields.items() if value is not None)
     return text.encode("utf-8", "surrogateescape")
 
@@ -97,7 +107,7 @@ def without_program(event: "pbs.Event", error: OSError) -> str:
         answer = "".join("set\t" + name + "\t" + RESOURCE + "\tlong\t0\n" for name in vnodes)
     if event.type in (pbs.EXECHOST_PERIODIC, pbs.EXECJOB_ABORT, pbs.EXECJOB_EPILOGUE):
         return answer
-    amounts = str(event.job.exec_vnode).split(":" + RESOURCE + "=")[1:]
+    amounts = str(event.job.exec_vnode).replace("_share=", "=").split(":" + RESOURCE + "=")[1:]
     if not os.path.exists(PROGRAM) and all(amount[:1] in "0-" for amount in amounts):
         return answer  # a job without GPUs, on a host without gpulease
     if event.type == pbs.EXECJOB_LAUNCH:
@@ -123,6 +133,8 @@ def obey(event: "pbs.Event", verb: str, *words: str) -> None:
         event.job.Execution_Time = int(time.time()) + int(words[0])
     elif verb == "reason" and str(event.job.alt_id or "gpulease").startswith("gpulease"):  # another hook's stays
         event.job.alt_id = words[0]
+    elif verb == "hold":
+        event.job.Hold_Types = pbs.hold_types("u")
     elif verb == "rerun":
         event.job.rerun()
     elif verb == "reject":

@@ -66,7 +66,8 @@ func checkOtherCounters(f *doctor.Findings, at site) {
 	offered, count := at.offered(), at.names.Count()
 	for _, name := range slices.Sorted(maps.Keys(offered)) {
 		have := at.defined.Find(name).Values
-		if !rival.IsGPUName(name) || slices.ContainsFunc(definitions(at.names), func(d definition) bool { return d.name == name }) {
+		if !rival.IsGPUName(name) || at.names.Counter(name) != "" ||
+			slices.ContainsFunc(definitions(at.names), func(d definition) bool { return d.name == name }) {
 			continue
 		}
 		counts := name == "ngpus" || name == "naccelerators" || // which some releases have built in

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
@@ -34,6 +35,9 @@ func definitions(r client.Resources) []definition {
 		{r.Model(), "string_array", "h", true},
 		{r.Capability(), "float", "h", true},
 		{r.State(), "string", "h", false},
+		{r.Kinds(), "string", "h", false},
+		{r.Share(), "size", "nh", true},
+		{place.Whole.Name(r.Count()), "long", "nh", true},
 	}
 }
 
@@ -231,13 +235,14 @@ func importHook(ctx context.Context, c client.Conf, name, source string) error {
 
 func (p *planner) removeHook(name string) {
 	if p.site.hooks.Find(name).Values != nil {
-		p.qmgr("delete the MoM hook "+name, "delete hook "+name, nil)
+		p.qmgr("delete the hook "+name, "delete hook "+name, nil)
 	}
 }
 
 // prepareForScripts lets each host publish its count, and take a refused job's try off its run_count.
 func (p *planner) prepareForScripts() {
 	p.removeHook(client.HookName)
+	p.removeHook(submitHook)
 	p.addOperators("publish its GPU count")
 	if !p.conf.IsMoM() || len(p.site.vnodes) > 1 {
 		p.note("run the same command on each execution host, which installs the scripts there")

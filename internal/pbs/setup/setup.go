@@ -60,6 +60,15 @@ func (s Setup) Run(ctx context.Context, r *plan.Runner) error {
 	} else if err != nil {
 		return err
 	}
+	if conf.IsServer() && !s.Undo && !s.Classic && !p.site.inFile && (r.Apply || len(p.steps) == 0) {
+		p.steps = nil
+		if err := p.planKinds(ctx, r.Apply); err != nil {
+			return err
+		}
+		if err := r.Run(ctx, p.steps...); err != nil {
+			return err
+		}
+	}
 	for _, note := range p.notes {
 		r.Note(note)
 	}

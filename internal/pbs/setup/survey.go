@@ -55,7 +55,7 @@ func survey(ctx context.Context, c client.Conf, r client.Resources) (at site, er
 	for _, h := range at.hooks {
 		if h.Name == mom.CgroupsHook && h.Is("enabled") {
 			at.cgroups = mom.ParseCgroups(exportHook(ctx, c, h.Name, "config"))
-		} else if h.Name == client.HookName || h.Is("enabled") {
+		} else if h.Name == client.HookName || h.Name == submitHook || h.Is("enabled") {
 			at.sources[h.Name] = exportHook(ctx, c, h.Name, "python")
 		}
 	}

@@ -32,7 +32,9 @@ func (at site) wantedReleased(before string) []string {
 			return !slices.Contains(builtIn, name) && !strings.ContainsAny(at.defined.Find(name).Values["flag"], "nfq")
 		})
 	}
-	released = slices.DeleteFunc(released, func(name string) bool { return name == at.names.Count() })
+	released = slices.DeleteFunc(released, func(name string) bool {
+		return name == at.names.Count() || name == at.names.Share() || at.names.Counter(name) != ""
+	})
 	if len(released) == 0 {
 		return []string{"ncpus"}
 	}

@@ -22,11 +22,7 @@ func (p *planner) reviewUndo(ctx context.Context) (f doctor.Findings) {
 	var running, waiting []string
 	count := p.names.Count()
 	if p.site.isSetUp() && p.site.defined.Find(count).Values != nil {
-		ids, err := p.conf.Call(ctx, "qselect", "-l", count+".gt.0")
-		var jobs client.Records
-		if err == nil {
-			jobs, err = p.conf.Jobs(ctx, strings.Fields(ids)...)
-		}
+		jobs, err := gpuJobs(ctx, p.conf, p.names)
 		if err != nil {
 			f.Fault("jobs", "they cannot be listed: "+err.Error(), "try again")
 		}
@@ -76,6 +72,7 @@ func (p *planner) releaseEnded() {
 // undoServer takes back what is still as set-up left it. kept becomes the record of what has to stay.
 func (p *planner) undoServer() {
 	server, kept := p.site.server, &undoRecord{Version: undoVersion}
+	p.removeHook(submitHook)
 	p.removeHook(client.HookName)
 	p.removeHook(trialHook)
 	if before := p.undo.DefaultQueue; before != nil {

@@ -122,12 +122,10 @@ func (b Booking) Filters(names Names) (request place.Request) {
 			request.Model = r.Text
 		case r.Name == names.Capability:
 			request.MinCapability = max(request.MinCapability, r.Amount)
-		case r.Name == names.Whole:
-			request.Whole = r.Amount > 0
 		case r.Name == names.Kinds || r.Name == names.Offer:
 			request.Kinds = place.ParseStocks(r.Text).Kinds()
-		case names.CountedModel(r.Name) != "" && r.Amount > 0 && request.Model == "":
-			request.Model = names.CountedModel(r.Name)
+		case names.Counter(r.Name) != "" && r.Amount > 0:
+			request.Counters, request.Whole = append(request.Counters, names.Counter(r.Name)), request.Whole || r.Name == names.Whole
 		}
 	}
 	return request

@@ -18,16 +18,10 @@ func DescribeJob(b client.Booking, h hook.Hook, s Spool, run string, byDefault f
 	if ids := hook.ReadNotes(h.NotesFile).Map; len(ids) > 0 && request.ShareMiB == 0 {
 		request.Only = client.DeviceNames(slices.Concat(ids, b.Granted[string(h.Config.Resource)]))
 	}
-	var counters []string
-	for _, r := range b.Requests {
-		if client.ComplexNames(h.Config.Resource).IsCounter(r.Name) && r.Amount > 0 {
-			counters = append(counters, r.Name)
-		}
-	}
 	return hook.Job{
 		Owner: ledger.Owner{
 			Job: s.ID(), Name: b.Name, User: b.Owner, UID: b.UID, Submitted: b.Submitted,
-			Run: run, Counters: counters, Receipt: receipt(s.Execd(), s.ID(), run),
+			Run: run, Receipt: receipt(s.Execd(), s.ID(), run),
 		},
 		Request: request,
 		Alias:   "SGE_GPU",

@@ -17,7 +17,6 @@ import (
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sge/jobfile"
 	"github.com/gpulease/gpulease/internal/sge/verify"
-	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -60,7 +59,6 @@ const (
 	// quickReports and slowReports are the longest times between load reports for which a hook waits:
 	// always, and for a job that this host has refused before.
 	quickReports, slowReports = 3 * time.Second, 2 * time.Minute
-	refusalMemory             = 24 * time.Hour
 )
 
 var errNever = errors.New("the job is held; delete it and submit it with another request, or change that with qalter -l and clear it with qmod -cj")
@@ -80,26 +78,12 @@ func (j *jobHook) acquire(ctx context.Context, job hook.Job, b client.Booking) (
 	if refused && refusal.Lasting() {
 		return l, j.sendElsewhere(ctx, job, b, err)
 	}
-	again := j.refusedBefore("short")
+	again := j.RefusedBefore(job.Job, hook.Shortage)
 	if !mixed && !again || !j.awaitReport(ctx, map[bool]time.Duration{false: quickReports, true: slowReports}[again]) || !refused {
 		return l, err
 	}
 	job.Request.Others = nil
 	return j.Acquire(ctx, job)
-}
-
-// refusedBefore notes a refusal of this task, and reports whether there has been one of that sort already.
-func (j *jobHook) refusedBefore(sort string) bool {
-	dir := filepath.Join(j.Store.StateDir, "refused")
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > refusalMemory {
-			_ = os.Remove(filepath.Join(dir, entry.Name()))
-		}
-	}
-	_ = files.MakeDir(dir)
-	err := os.Mkdir(filepath.Join(dir, j.spool.ID()+"-"+sort), 0o755)
-	return err != nil // where nothing can be noted, each refusal may be a repeat
 }
 
 // sendElsewhere is for a job that this host could never serve, and that has not been through the JSV.
@@ -127,7 +111,7 @@ func (j *jobHook) sendElsewhere(ctx context.Context, job hook.Job, b client.Book
 	}
 	// qrsh hangs for ever on a job in error.
 	_, interactive := proc.Lookup(j.spool.config(), "qrsh_control_port")
-	switch again := j.refusedBefore("unfit"); {
+	switch again := j.RefusedBefore(job.Job, hook.Unfit); {
 	case interactive:
 		return cause
 	case verdict.Refusal != "":

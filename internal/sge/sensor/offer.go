@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/status"
 )
@@ -68,10 +69,10 @@ func loadValues(g snapshot, number int, now time.Time) []loadValue {
 	if g.view.CountShares().Units > 0 {
 		values = append(values, loadValue{n.Share, fmt.Sprintf("%dM", offeredShare(usable.CountShares()))})
 	}
-	for _, counter := range n.CountersFor(all) {
+	for _, counter := range all.Counters() {
 		limit := n.Limit(counter, all)
-		booked := usable.BookedAgainst(func(name string) bool { return n.Limit(name, all) == limit })
-		values = append(values, loadValue{limit, strconv.Itoa(n.Count(counter, free) + booked)})
+		booked := usable.BookedAgainst(func(c place.Counter) bool { return n.Limit(c, all) == limit })
+		values = append(values, loadValue{limit, strconv.Itoa(free.CountOf(counter) + booked)})
 	}
 	return values
 }

@@ -16,7 +16,7 @@ func wantedComplexes(have client.Complexes, n client.Names, per string) (wanted 
 	how := cmp.Or(asked, have.Find(n.GPU).Consumption(), client.PerJob)
 	entries := n.Definitions(how)
 	for _, entry := range have {
-		if n.IsCounter(entry.Name()) {
+		if n.Counter(entry.Name()) != "" && entry.Consumption() != client.NotConsumed {
 			entries = append(entries, entry.AsConsumable(how))
 		}
 	}

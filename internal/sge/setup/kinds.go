@@ -29,8 +29,8 @@ func withKindComplexes(have client.Complexes, at site) (wanted client.Complexes,
 		if slices.ContainsFunc(h.report.stocks, func(s place.Stock) bool { return s.ShareMiB > 0 }) {
 			entries = append(entries, client.Consumable(at.names.Share, "MEMORY", client.PerJob))
 		}
-		for _, counter := range at.names.CountersFor(h.report.stocks) {
-			entries = append(entries, client.Consumable(counter, "DOUBLE", have.Find(at.names.GPU).Consumption()),
+		for _, counter := range h.report.stocks.Counters() {
+			entries = append(entries, client.Consumable(counter.Name(at.names.GPU), "DOUBLE", have.Find(at.names.GPU).Consumption()),
 				client.LoadValue(at.names.Limit(counter, h.report.stocks)))
 		}
 	}
@@ -58,12 +58,12 @@ func (at site) kindValues(h execHost, stocks place.Stocks, complexes client.Comp
 	if shareMiB > 0 {
 		values[n.Share] = gpu.Size(shareMiB)
 	}
-	for _, entry := range complexes {
-		switch count := n.Count(entry.Name(), stocks); {
+	for _, counter := range n.Counters(complexes) {
+		switch count := stocks.CountOf(counter); {
 		case count > 0 && at.preempts(h):
-			values[entry.Name()] = strconv.Itoa(uncounted)
+			values[counter.Name(n.GPU)] = strconv.Itoa(uncounted)
 		case count > 0:
-			values[entry.Name()] = strconv.Itoa(count)
+			values[counter.Name(n.GPU)] = strconv.Itoa(count)
 		}
 	}
 	return values

@@ -22,9 +22,9 @@ func (at site) wantedQuota(complexes client.Complexes) map[string]string {
 	rules := at.quotaWithout(func(h execHost) bool { return h.report.knowsKinds })
 	for _, h := range at.hosts {
 		var limits client.Settings
-		for _, entry := range complexes {
-			if limit := at.names.Limit(entry.Name(), h.report.stocks); limit != "" && at.names.Count(entry.Name(), h.report.stocks) > 0 {
-				limits = limits.With(entry.Name(), "$"+limit)
+		for _, counter := range at.names.Counters(complexes) {
+			if limit := at.names.Limit(counter, h.report.stocks); limit != "" && h.report.stocks.CountOf(counter) > 0 {
+				limits = limits.With(counter.Name(at.names.GPU), "$"+limit)
 			}
 		}
 		if len(limits) > 0 && !at.preempts(h) {

@@ -60,7 +60,7 @@ func (r undoRecord) add(at site, complexes client.Complexes, capacities map[stri
 	}
 	for _, entry := range complexes {
 		name := entry.Name()
-		isNew := at.complexes.Find(name) == nil || at.names.IsCounter(name)
+		isNew := at.complexes.Find(name) == nil || at.names.Counter(name) != ""
 		if !isNew && at.names.Definitions(client.PerJob).Find(name) == nil {
 			continue
 		}

@@ -49,7 +49,7 @@ func (f *findings) checkOtherCounters(at site, h execHost) {
 	for _, c := range at.complexes {
 		name, counts := c.Name(), isCount(c.Type()) && c.Consumption() != client.NotConsumed
 		if name == n.GPU || name == "slots" || c.Shortcut() == n.GPU || slices.Contains(n.Reported(), name) ||
-			n.IsCounter(name) || name == n.Share && h.capacities.Get(n.Kinds) != "" || n.IsLimit(name) {
+			n.Counter(name) != "" || name == n.Share && h.capacities.Get(n.Kinds) != "" || n.IsLimit(name) {
 			continue
 		}
 		named := rival.IsGPUName(name) || rival.IsGPUName(c.Shortcut())

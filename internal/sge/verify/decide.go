@@ -72,7 +72,7 @@ func (c Cluster) amount(job Job) string {
 func (c Cluster) needsHosts(job Job) bool {
 	r := c.request(job)
 	unlike := slices.ContainsFunc(c.Complexes, func(e client.ComplexEntry) bool {
-		return e.Name() == c.Names.Share || strings.Contains(c.Names.CountedModel(e.Name()), "MIG")
+		return e.Name() == c.Names.Share || strings.Contains(string(c.Names.Counter(e.Name())), "MIG")
 	})
 	return r.Count > 1 || r.HasFilter() || r.ShareMiB > 0 || r.Count == 1 && unlike
 }
@@ -107,7 +107,7 @@ func (c Cluster) Decide(job Job) Verdict {
 		hard = hard.With(n.Model, "").With(n.Kinds, "").With(n.Offer, "").With(name, place.Pattern(c.Hosts, r))
 	}
 	if !job.NoCounters {
-		hard = c.withCounters(hard, c.amount(job), r, fitting)
+		hard = c.withCounters(hard, c.amount(job), r)
 	}
 	var v Verdict
 	if hard.SortedPairs() != job.Hard.SortedPairs() {
@@ -140,7 +140,7 @@ func (c Cluster) needsPattern(r place.Request) bool {
 
 // withCounters books the job against the counters that cover all that fits it. A load value
 // alone does not fall as jobs start, so one scheduling cycle could send several to one free GPU.
-func (c Cluster) withCounters(hard client.Settings, amount string, r place.Request, fitting place.Stocks) client.Settings {
+func (c Cluster) withCounters(hard client.Settings, amount string, r place.Request) client.Settings {
 	n := c.Names
 	if r.ShareMiB > 0 {
 		if resource := c.Complexes.Find(n.GPU); resource.Requestable() == "FORCED" || resource.ByDefault().Amount > 0 {
@@ -152,15 +152,8 @@ func (c Cluster) withCounters(hard client.Settings, amount string, r place.Reque
 		return hard
 	}
 	amount = fmt.Sprint(client.ParseAmount(amount))
-	for _, entry := range c.Complexes {
-		counter := entry.Name()
-		covers := n.Count(counter, fitting) == fitting.Count()
-		tellsApart := slices.ContainsFunc(c.Hosts, func(host place.Stocks) bool {
-			return len(host.Serving(r)) > 0 && n.Limit(counter, host) != "" && n.Count(counter, host) < host.Count()
-		})
-		if covers && (tellsApart || counter == n.Whole && r.Whole) {
-			hard = hard.With(counter, amount)
-		}
+	for _, counter := range place.CountersToBook(n.Counters(c.Complexes), c.Hosts, r) {
+		hard = hard.With(counter.Name(n.GPU), amount)
 	}
 	return hard
 }

@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 
+	pbsverify "github.com/gpulease/gpulease/internal/pbs/verify"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sge/verify"
 	"github.com/gpulease/gpulease/internal/sys/files"
@@ -28,6 +29,17 @@ func (jsvCmd) Run(a *app) error {
 	answer, err := verify.Answer(a.ctx, commands, cfg, parameters)
 	if err == nil {
 		_, err = io.WriteString(a.stdout, answer)
+	}
+	return err
+}
+
+type pbsSubmitCmd struct{}
+
+// Run answers for the submission hook that set-up writes.
+func (pbsSubmitCmd) Run(a *app) error {
+	question, err := files.ReadAll(os.Stdin, 16<<20)
+	if err == nil {
+		_, err = io.WriteString(a.stdout, pbsverify.Answer(string(question)))
 	}
 	return err
 }
