@@ -79,12 +79,10 @@ func Install(t testing.TB, count int, settings string) *Installation {
 	})
 	in := &Installation{Tree: install.Tree{Prefix: filepath.Join(dir, "prefix")}, T: t, Dir: dir}
 	in.Check(os.Chmod(dir, 0o755))
-	in.Check(os.Mkdir(in.Path("out"), 0o777))
-	in.Check(os.Chmod(in.Path("out"), 0o777))
 	in.Reinstall()
 	in.Configure(settings)
 	in.SetGPUs(install.Host(), GPUs(install.Host(), count))
-	in.Write("work", strings.ReplaceAll(workScript, "@OUT@", in.Path("out")))
+	in.WriteWork()
 	return in
 }
 

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"os"
 	"slices"
 	"strings"
 )
@@ -11,7 +12,7 @@ const workScript = `#!/bin/bash
 # work SECONDS | work until FILE
 out=@OUT@
 umask 0
-who=${JOB_ID:-pid$$}.${SGE_TASK_ID/undefined/1}
+who=${JOB_ID:-${PBS_JOBID:-pid$$}}.${SGE_TASK_ID/undefined/1}
 for id in ${GPULEASE_UUIDS//,/ }; do
 	exec {lock}>>"$out/lock.$id"
 	flock -n ${GPULEASE_SHARE_MIB:+-s} $lock || echo "$who $id" >>"$out/double"
@@ -39,6 +40,14 @@ echo "$who" >>"$out/finished"
 // Work is the path of a job script that notes its GPUs, detects double use, and runs for
 // as many seconds as its argument says or, given "until NAME", until Signal(NAME).
 func (in *Installation) Work() string { return in.Path("work") }
+
+// WriteWork puts Work into place.
+func (in *Installation) WriteWork() {
+	in.T.Helper()
+	in.Check(os.Mkdir(in.Path("out"), 0o777))
+	in.Check(os.Chmod(in.Path("out"), 0o777))
+	in.Write("work", strings.ReplaceAll(workScript, "@OUT@", in.Path("out")))
+}
 
 // Signal ends the work that waits for name.
 func (in *Installation) Signal(name string) {

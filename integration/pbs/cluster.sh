@@ -1,7 +1,7 @@
 #!/bin/bash
 # A disposable PBS cluster, made from an installed OpenPBS and changing nothing of it.
 #
-#   cluster.sh start PBS_EXEC DIR           a server on "master", MoMs on "node1" and "node2"
+#   cluster.sh start PBS_EXEC DIR           a server on "master", MoMs on "node1" and "node2", or on NODES hosts
 #   cluster.sh run   DIR HOST USER COMMAND...
 #   cluster.sh stop  DIR                    end every process of the cluster; its files stay
 #
@@ -31,7 +31,7 @@ await() {
 start() {
 	mkdir -m 755 "$2"
 	exec 3<&0
-	env -i PBS_EXEC="$(readlink -f "$1")" DIR="$(readlink -f "$2")" \
+	env -i NODES="${NODES:-2}" PBS_EXEC="$(readlink -f "$1")" DIR="$(readlink -f "$2")" \
 		setsid unshare --net --mount --uts --ipc --pid --fork --kill-child "$self" _init </dev/null >"$2/log" 2>&1 &
 	until [[ -e $2/ready ]]; do
 		kill -0 $! 2>/dev/null || die "the start failed: $(tail -20 "$2/log")"
@@ -71,7 +71,8 @@ init() {
 	mount -t tmpfs tmpfs /dev/shm
 	install -d -o postgres /run/postgresql
 
-	printf '%s\n' "127.0.0.1 localhost" "10.78.0.254 master" "10.78.0.1 node1" "10.78.0.2 node2" >/etc/hosts
+	printf '%s\n' "127.0.0.1 localhost" "10.78.0.254 master" >/etc/hosts
+	for n in $(seq "$NODES"); do echo "10.78.0.$n node$n"; done >>/etc/hosts
 	for user in alice bob; do
 		sed -i "/^$user:/d" /etc/passwd /etc/group
 		echo "$user:x:$((++id)):$id::$DIR/home/$user:/bin/bash" >>/etc/passwd
@@ -93,7 +94,7 @@ init() {
 	await "the server" qstat -B
 	qmgr -c "set server flatuid=true,job_history_enable=true"
 
-	for n in 1 2; do
+	for n in $(seq "$NODES"); do
 		unshare --net --uts --mount "$self" _node "node$n" &
 		echo $! >"node$n.pid"
 		await "node$n" test -e "node$n/up"
@@ -103,7 +104,7 @@ init() {
 		nsenter -t $! -n -u -m "$PBS_EXEC/libexec/pbs_init.d" start
 		qmgr -c "create node node$n resources_available.ncpus=16"
 	done
-	await "the MoMs" sh -c "test \$(pbsnodes -a | grep -c 'state = free') = 2"
+	await "the MoMs" sh -c "test \$(pbsnodes -a | grep -c 'state = free') = $NODES"
 	touch ready
 	cat <&3 >/dev/null &
 	wait $!

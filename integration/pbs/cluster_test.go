@@ -29,7 +29,9 @@ for ((i = 0; i < ${HOLD:-0} * 5; i++)); do
 done
 `
 
-func startCluster(t testing.TB) cluster {
+func startCluster(t testing.TB) cluster { return startClusterOf(t, len(nodes())) }
+
+func startClusterOf(t testing.TB, hosts int) cluster {
 	if _, err := os.Stat(filepath.Join(*pbsExec, "sbin/pbs_server")); *pbsExec == "" || err != nil {
 		t.Skipf("no PBS is installed in %q; run: make test-pbs PBS_EXEC=/path/to/pbs", *pbsExec)
 	}
@@ -60,7 +62,7 @@ func startCluster(t testing.TB) cluster {
 		c.stopCluster()
 	})
 	start := exec.Command("./cluster.sh", "start", *pbsExec, c.path("pbs"))
-	start.Stdin = lifeline
+	start.Stdin, start.Env = lifeline, append(os.Environ(), fmt.Sprint("NODES=", hosts))
 	if out, err := start.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}

@@ -2,7 +2,7 @@
 # The client JSV of gpulease. "gpulease setup sge" writes it, and --undo removes it.
 # It passes the requests of GPU jobs to gpulease. Where that is missing or fails, the job is accepted as it is.
 program=@PROGRAM@
-reading=
+reading='' client=''
 while read -r line; do
 	case $reading:$line in
 	:START)
@@ -17,7 +17,10 @@ while read -r line; do
 		esac
 		printf '%s\n' "${answer:-RESULT STATE ACCEPT}"
 		reading=
+		# These clients have one job. They sleep for up to a second if they find their JSV still running.
+		case $client in qsub | qrsh) exit 0 ;; esac
 		;;
+	'yes:PARAM CLIENT '*) client=${line##* } ;;
 	'yes:PARAM '*)
 		line=${line#PARAM }
 		case ${line%% *} in
