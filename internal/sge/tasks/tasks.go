@@ -24,7 +24,7 @@ import (
 )
 
 // No hook runs for the tasks of a parallel job (qrsh -inherit), nor on its other hosts.
-// So the sensor, which is root, leases each host's share when the job's directory appears,
+// So the sensor, which is root, leases each host's GPUs when the job's directory appears,
 // and answers each task in the task's own directory, where the starter waits.
 const (
 	// answerFile is shell code: the task's variables, or why it must not start.
@@ -36,7 +36,7 @@ const (
 	shortPause = 10 * time.Millisecond
 	longPause  = 2 * time.Second
 	lookPause  = 20 * time.Second
-	// taskPatience is how long a task waits for a share that cannot be had. There is
+	// taskPatience is how long a task waits for GPUs that cannot be had. There is
 	// no way to requeue a job from here, so after that the task fails, with the reason.
 	taskPatience = 30 * time.Second
 )
