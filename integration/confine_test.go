@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gpulease/gpulease/integration/cluster"
+	"github.com/gpulease/gpulease/internal/probe/probetest"
 )
 
 // openNodes tries each GPU's node. With no driver, one that is allowed gives ENXIO, and one that is denied EPERM.
@@ -113,4 +114,31 @@ func TestAConfinedJobCannotOpenAnotherGPU(t *testing.T) {
 			c.AssertClean()
 		})
 	}
+}
+
+func TestTheDriverLimitsAConfinedShare(t *testing.T) {
+	t.Parallel()
+	cluster.NeedRoot(t)
+	if _, err := cluster.Exec("grep", "-q", " - cgroup2 ", "/proc/self/mountinfo"); err != nil {
+		t.Skip("this machine has no cgroup v2")
+	}
+	c := cluster.StartCell(t, cluster.Options{Bare: true})
+	library, err := probetest.Build(c.Dir)
+	c.Check(err)
+	const card = "gpu GPU-a\nminor 0\ntotal 8192\n"
+	c.Check(library.SetState(card))
+	c.Configure(fmt.Sprintf("[probe]\nsource = \"nvml\"\nnvml = %q\nsysfs = %q\n[gpus]\nshared = [0]\n[confine]\nenabled = true",
+		library, c.Path("sys")))
+	c.Root().MustSh("rm -f /dev/nvidia0; mknod -m 666 /dev/nvidia0 c 195 0; findmnt -nt cgroup -O devices -o TARGET | xargs -r umount")
+	c.Setup()
+	c.Started(c.Alice().Qsub("-l", "gpu_share=2G", c.Work(), "until", "end"))
+	equal(t, "the driver's limit", library.Limit("GPU-a"), "0 2147483648 "+cgroupOf(c, 0))
+
+	// A limit that reads back wrong does not count, and the job still runs.
+	c.Check(library.SetState(card + "limit_error 1"))
+	c.Started(c.Alice().Qsub("-l", "gpu_share=1G", c.Work(), "until", "end"))
+	leases := c.Ledger("node1").Leases
+	equal(t, "limited", fmt.Sprint(leases[0].Assignment.Limited, leases[1].Assignment.Limited), "true false")
+	c.Signal("end")
+	c.AssertClean()
 }
