@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sys/proc"
@@ -43,8 +41,8 @@ func (c *envCmd) Run(a *app) error {
 			return err
 		}
 	}
-	if c.Profile && l.Assignment.Nice > 0 {
-		_ = unix.Setpriority(unix.PRIO_PGRP, 0, l.Assignment.Nice) // the login shell's group
+	if c.Profile {
+		proc.LowerGroupPriority(l.Assignment.Nice) // the login shell's group
 	}
 	caller, _ := proc.Stat(os.Getppid())
 	set, remove := "export %s=%s;\n", "unset %s;\n"

@@ -41,7 +41,7 @@ func nodesOf(limits []string) string {
 }
 
 // torqueRequest follows TORQUE's grant where it has made one. Else it reads the limits: "gpu=2" or "nodes=1:ppn=2:gpus=2".
-func torqueRequest(limits []string, grants []client.Grant, node string, r client.Resources) (place.Request, error) {
+func torqueRequest(limits []string, grants []client.Grant, node string, r place.Resources) (place.Request, error) {
 	firstNode := client.Split(client.Split(nodesOf(limits), '+')[0], ':')
 	count, err := client.ParseCount(cmp.Or(client.ValueOf(firstNode, "gpus"), client.ValueOf(limits, r.Count()),
 		client.ValueOf(limits, "gpus")))
@@ -64,7 +64,7 @@ func torqueRequest(limits []string, grants []client.Grant, node string, r client
 }
 
 // genericGPUs reads "gres=gpus:2", which is what qsub makes of -l gpus=2.
-func genericGPUs(limits []string, r client.Resources) int {
+func genericGPUs(limits []string, r place.Resources) int {
 	isSeparator := func(c rune) bool { return strings.ContainsRune("%+;", c) }
 	for entry := range strings.FieldsFuncSeq(client.ValueOf(limits, "gres"), isSeparator) {
 		name, count, _ := strings.Cut(entry, ":")

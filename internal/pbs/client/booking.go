@@ -25,7 +25,7 @@ type Booking struct{ Vnodes, Hosts, Chunks string }
 
 // OnHost returns what is booked on this host, and how many GPUs on others.
 // names is nil on the job's first host, and else lists the names of this host and its vnodes.
-func (b Booking) OnHost(r Resources, names []string) (request place.Request, elsewhere int, err error) {
+func (b Booking) OnHost(r place.Resources, names []string) (request place.Request, elsewhere int, err error) {
 	chunks, hosts := Split(b.Vnodes, '+'), Split(b.Hosts, '+')
 	if b.Vnodes == "" || len(chunks) != len(hosts) {
 		return request, 0, fmt.Errorf("its exec_vnode %q does not match its hosts %q", text.Cut(b.Vnodes, 80), text.Cut(b.Hosts, 80))
@@ -97,7 +97,7 @@ func chunkFields(selection string, n int) [][]string {
 }
 
 // Narrow adds a chunk's filters. A host's GPUs are chosen together, so each meets them all.
-func Narrow(request *place.Request, r Resources, fields []string) error {
+func Narrow(request *place.Request, r place.Resources, fields []string) error {
 	if value := ValueOf(fields, r.Memory()); value != "" {
 		mib, err := ParseSize(value)
 		if err != nil {

@@ -94,7 +94,7 @@ func readPBSConf() (Conf, error) {
 func (c Conf) Node() string { return cmp.Or(c.NodeName, install.Host()) }
 
 // GPURequest is qsub's option for a number of GPUs on one host.
-func (c Conf) GPURequest(r Resources, count int) string {
+func (c Conf) GPURequest(r place.Resources, count int) string {
 	if c.Dialect == TORQUE {
 		return fmt.Sprintf("-l nodes=1:gpus=%d", count)
 	}
@@ -140,33 +140,6 @@ func Exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
 }
-
-// Resources names what gpulease defines on the server. Its value is the consumable's name.
-type Resources string
-
-// Count is the number of GPUs.
-func (r Resources) Count() string { return string(r) }
-
-// Memory is the size of a GPU.
-func (r Resources) Memory() string { return string(r) + "_mem" }
-
-// Model is the kind of a GPU.
-func (r Resources) Model() string { return string(r) + "_type" }
-
-// Capability is the compute capability.
-func (r Resources) Capability() string { return string(r) + "_cc" }
-
-// State holds a host's report.
-func (r Resources) State() string { return string(r) + "_state" }
-
-// Kinds names what a host has, as place.Stocks.
-func (r Resources) Kinds() string { return string(r) + "_kinds" }
-
-// Share names the memory for shares.
-func (r Resources) Share() string { return string(r) + "_share" }
-
-// Counter returns the counter that a resource is, or nothing.
-func (r Resources) Counter(name string) place.Counter { return place.ParseCounter(string(r), name) }
 
 // IsJobID accepts 12.server and 12[3].server.
 func IsJobID(id string) bool {

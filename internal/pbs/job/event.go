@@ -11,6 +11,7 @@ import (
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/pbs/sensor"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -54,7 +55,7 @@ func (e event) booking() client.Booking {
 
 // hasGPUs reports whether the job has GPUs on any host.
 func (e event) hasGPUs() bool {
-	request, elsewhere, err := e.booking().OnHost(client.Resources(e["resource"]), nil)
+	request, elsewhere, err := e.booking().OnHost(place.Resources(e["resource"]), nil)
 	return err != nil || request.Count+elsewhere > 0
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/pbs/sensor"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -49,7 +50,7 @@ func Answer(ctx context.Context, in io.Reader, out, log io.Writer) error {
 	if m.Names.Count() != e["resource"] {
 		const mismatch = "the hook serves the resource %s, but the configuration names %s; run gpulease setup pbs --apply"
 		m.Broken = cmp.Or(m.Broken, fmt.Errorf(mismatch, e["resource"], m.Names))
-		m.Names = client.Resources(e["resource"])
+		m.Names = place.Resources(e["resource"])
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(m.Hooks().Find(client.HookName).Alarm()-mom.AlarmMargin, time.Second))
 	defer cancel()

@@ -10,6 +10,7 @@ import (
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // CgroupsHook ships with PBS. With its devices controller on, it assigns the resource ngpus.
@@ -62,7 +63,7 @@ func (c Cgroups) devices() bool {
 }
 
 // Assigns reports whether that hook chooses the GPUs, so that we follow it.
-func (c Cgroups) Assigns(r client.Resources) bool { return c.devices() && r == cgroupsResource }
+func (c Cgroups) Assigns(r place.Resources) bool { return c.devices() && r == cgroupsResource }
 
 func (c Cgroups) allowsEveryGPU() bool {
 	return slices.ContainsFunc(c.Controllers.Devices.Allow, func(rule json.RawMessage) bool {
@@ -73,7 +74,7 @@ func (c Cgroups) allowsEveryGPU() bool {
 }
 
 // Conflict names a combination in which GPU jobs cannot work, and its fix.
-func (c Cgroups) Conflict(r client.Resources, splitNodes bool) (problem, fix string) {
+func (c Cgroups) Conflict(r place.Resources, splitNodes bool) (problem, fix string) {
 	switch {
 	case c.Enabled && r == cgroupsResource && !c.devices():
 		return "pbs_cgroups has its devices controller off, and so rejects every job that asks for ngpus",

@@ -3,7 +3,7 @@ package mom
 import (
 	"testing"
 
-	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 func TestCgroupsConflicts(t *testing.T) {
@@ -14,7 +14,7 @@ func TestCgroupsConflicts(t *testing.T) {
 	)
 	for _, c := range []struct {
 		config       string
-		resource     client.Resources
+		resource     place.Resources
 		split, works bool
 	}{
 		{narrow, "ngpus", false, true}, {narrow, "ngpus", true, false}, {narrow, "gpu", false, false},

@@ -25,7 +25,7 @@ type Host struct {
 	client.Home
 	Conf  client.Conf
 	Vnode string // the natural one
-	Names client.Resources
+	Names place.Resources
 }
 
 // Open describes the host of a MoM.
@@ -38,7 +38,7 @@ func Open(conf client.Conf) (*Host, error) {
 	if err := files.MakeDir(home.Own("")); err != nil {
 		syslog.Warn(fmt.Sprintf("no GPU can be leased: %v", err))
 	}
-	return &Host{Hook: h, Home: home, Conf: conf, Vnode: conf.Node(), Names: client.Resources(h.Config.Resource)}, nil
+	return &Host{Hook: h, Home: home, Conf: conf, Vnode: conf.Node(), Names: place.Resources(h.Config.Resource)}, nil
 }
 
 // Owner describes one run of a job. Its id and run are PBS's, and safe in a file name.

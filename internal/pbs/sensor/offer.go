@@ -55,7 +55,7 @@ type GPUVnode struct {
 }
 
 // parseVnodes reads lines such as "node1[gpu]: resources_available.gpu = 4". A later one wins.
-func parseVnodes(definitions string, r client.Resources) []GPUVnode {
+func parseVnodes(definitions string, r place.Resources) []GPUVnode {
 	var vnodes []GPUVnode
 	for line := range strings.Lines(definitions) {
 		name, setting, _ := strings.Cut(line, ":")
@@ -91,7 +91,7 @@ func GPUVnodes(m *mom.Host) []GPUVnode {
 type Setting struct{ Vnode, Resource, Kind, Value string }
 
 // settings fills the vnodes with usable GPUs, in order.
-func (o Offer) settings(r client.Resources, natural string, vnodes []GPUVnode) []Setting {
+func (o Offer) settings(r place.Resources, natural string, vnodes []GPUVnode) []Setting {
 	all, left := []Setting{{natural, r.State(), "string", o.Digest}}, o.Usable
 	for _, v := range vnodes {
 		n := min(left, v.capacity)

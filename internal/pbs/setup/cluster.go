@@ -8,13 +8,14 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
 // Cluster asks the server for every host's GPUs and for the jobs that wait for some.
 func Cluster(ctx context.Context, c client.Conf, cfg config.Config) (status.Cluster, error) {
-	r := client.Resources(cfg.Resource)
+	r := place.Resources(cfg.Resource)
 	vnodes, err := c.Vnodes(ctx)
 	if err != nil {
 		return status.Cluster{}, err
@@ -27,7 +28,7 @@ func Cluster(ctx context.Context, c client.Conf, cfg config.Config) (status.Clus
 }
 
 // gpuJobs lists the jobs that ask for GPUs or a share. options are further ones for qselect.
-func gpuJobs(ctx context.Context, c client.Conf, r client.Resources, options ...string) (client.Records, error) {
+func gpuJobs(ctx context.Context, c client.Conf, r place.Resources, options ...string) (client.Records, error) {
 	ids, err := c.Call(ctx, "qselect", append(options, "-l", r.Count()+".gt.0")...)
 	if err != nil {
 		return nil, err
@@ -59,7 +60,7 @@ type hostFacts struct {
 	state   string // if its GPUs are out of service
 }
 
-func factsByHost(vnodes client.Records, r client.Resources) map[string]hostFacts {
+func factsByHost(vnodes client.Records, r place.Resources) map[string]hostFacts {
 	byName := map[string]hostFacts{}
 	for _, v := range vnodes {
 		f, count := byName[hostName(v)], client.Number(v.Available(r.Count()))
@@ -73,7 +74,7 @@ func factsByHost(vnodes client.Records, r client.Resources) map[string]hostFacts
 }
 
 // hostsOf joins each host's vnodes, and leaves out hosts that have nothing to do with GPUs.
-func hostsOf(vnodes client.Records, r client.Resources) []status.Host {
+func hostsOf(vnodes client.Records, r place.Resources) []status.Host {
 	hosts := []status.Host{}
 	for name, f := range factsByHost(vnodes, r) {
 		host := status.Host{Name: name, GPUs: []status.Brief{}}
@@ -94,7 +95,7 @@ func hostsOf(vnodes client.Records, r client.Resources) []status.Host {
 	return hosts
 }
 
-func waitersOf(jobs client.Records, r client.Resources) []status.Waiter {
+func waitersOf(jobs client.Records, r place.Resources) []status.Waiter {
 	waiters := []status.Waiter{}
 	for _, job := range jobs {
 		if strings.HasPrefix(job.Values["array_state_count"], "Queued:0 ") {

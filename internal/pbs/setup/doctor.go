@@ -14,6 +14,7 @@ import (
 	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
@@ -29,13 +30,13 @@ type examination struct {
 	Config config.Config
 	*doctor.Findings
 	conf  client.Conf
-	names client.Resources
+	names place.Resources
 }
 
 // Doctor checks the server's set-up as far as this host and user can see it, and this host's MoM.
 func Doctor(ctx context.Context, c client.Conf, cfg config.Config) doctor.Findings {
 	tree, _ := install.Find() // the configuration was found through it
-	x := examination{tree, cfg, &doctor.Findings{}, c, client.Resources(cfg.Resource)}
+	x := examination{tree, cfg, &doctor.Findings{}, c, place.Resources(cfg.Resource)}
 	if c.Dialect == client.TORQUE {
 		x.torque(ctx)
 		return *x.Findings

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
-	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
@@ -27,7 +27,7 @@ const (
 	forTrial = "trial"
 )
 
-func hookFile(tree install.Tree, r client.Resources, periodic string) string {
+func hookFile(tree install.Tree, r place.Resources, periodic string) string {
 	return strings.NewReplacer(
 		`"@PROGRAM@"`, strconv.QuoteToASCII(tree.Libexec("prolog")), `"@RESOURCE@"`, strconv.Quote(r.Count()), "@PERIODIC@", periodic,
 	).Replace(hookSource)

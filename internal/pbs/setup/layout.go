@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // Layout splits each node into a CPU vnode and a GPU vnode with one core for each GPU.
@@ -35,7 +36,7 @@ type queue struct {
 	attributes []attribute
 }
 
-func (l Layout) queues(r client.Resources) []queue {
+func (l Layout) queues(r place.Resources) []queue {
 	limits := func(leastGPUs, mostGPUs, cores int, more ...attribute) []attribute {
 		return slices.Concat([]attribute{
 			{"resources_min." + r.Count(), strconv.Itoa(leastGPUs)},
@@ -59,7 +60,7 @@ func (l Layout) queues(r client.Resources) []queue {
 	}
 }
 
-func (l Layout) vnodes(host string, r client.Resources, cpuMemory, gpuMemory int64) string {
+func (l Layout) vnodes(host string, r place.Resources, cpuMemory, gpuMemory int64) string {
 	var b strings.Builder
 	b.WriteString("$configversion 2\n")
 	set := func(vnode, resource, value string) {

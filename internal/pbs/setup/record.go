@@ -1,12 +1,12 @@
 package setup
 
 import (
-	"encoding/json"
-	"fmt"
+	"errors"
+	"io/fs"
 	"path/filepath"
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
-	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/plan"
 )
 
 const undoVersion = 1
@@ -38,22 +38,19 @@ type change struct {
 func undoFile(c client.Conf) string { return filepath.Join(c.Home, "sched_priv/gpulease.json") }
 
 func readUndoRecord(c client.Conf) (undoRecord, error) {
-	m := undoRecord{Version: undoVersion}
-	content := client.ReadText(undoFile(c))
-	if content != "" && (json.Unmarshal([]byte(content), &m) != nil || m.Version != undoVersion) {
-		return m, fmt.Errorf("%s is damaged or of a later release; without it, --undo keeps what set-up has added", undoFile(c))
+	record, err := plan.ReadUndoRecord(undoFile(c), undoRecord{Version: undoVersion})
+	if errors.Is(err, fs.ErrPermission) { // a user can still print the plan
+		return record, nil
 	}
-	return m, nil
+	return record, err
 }
+
+func (r undoRecord) IsKnown() bool { return r.Version == undoVersion }
 
 func (p *planner) saveUndoRecord(edit func(*undoRecord)) error {
 	if edit == nil {
 		return nil
 	}
 	edit(&p.undo)
-	data, err := json.Marshal(p.undo)
-	if err != nil {
-		return err
-	}
-	return files.ReplaceDurably(undoFile(p.conf), data)
+	return plan.WriteUndoRecord(undoFile(p.conf), p.undo)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/gpulease/gpulease/internal/doctor"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/rival"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
@@ -163,7 +164,7 @@ func checkHooks(f *doctor.Findings, at site, c choice) {
 	}
 }
 
-func checkCgroups(f *doctor.Findings, c mom.Cgroups, r client.Resources, split bool) {
+func checkCgroups(f *doctor.Findings, c mom.Cgroups, r place.Resources, split bool) {
 	switch problem, fix := c.Conflict(r, split); {
 	case !c.Enabled:
 	case problem != "":

@@ -28,7 +28,7 @@ type definition struct {
 	scheduled bool
 }
 
-func definitions(r client.Resources) []definition {
+func definitions(r place.Resources) []definition {
 	return []definition{
 		{r.Count(), "long", "nh", true},
 		{r.Memory(), "size", "h", true},

@@ -13,6 +13,7 @@ import (
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/doctor"
 	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/plan"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/install"
@@ -36,7 +37,7 @@ type Setup struct {
 type planner struct {
 	Setup
 	conf  client.Conf
-	names client.Resources
+	names place.Resources
 	site  site // where this host is the server
 	undo  undoRecord
 	steps []plan.Step
@@ -50,7 +51,7 @@ func (s Setup) Run(ctx context.Context, r *plan.Runner) error {
 		return err
 	}
 	s.Classic = s.Classic || conf.Dialect == client.TORQUE
-	p := &planner{Setup: s, conf: conf, names: client.Resources(s.Config.Resource)}
+	p := &planner{Setup: s, conf: conf, names: place.Resources(s.Config.Resource)}
 	if err := p.plan(ctx); err != nil {
 		return err
 	}

@@ -10,11 +10,12 @@ import (
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // site is a PBS server's configuration. Set-up and doctor both work from it.
 type site struct {
-	names                   client.Resources
+	names                   place.Resources
 	server                  client.Record
 	vnodes, queues, defined client.Records
 	inFile                  bool  // the resources are defined in a file, as before release 13
@@ -31,7 +32,7 @@ type site struct {
 }
 
 // survey reads as much of the site as this host and user can see.
-func survey(ctx context.Context, c client.Conf, r client.Resources) (at site, err error) {
+func survey(ctx context.Context, c client.Conf, r place.Resources) (at site, err error) {
 	at = site{names: r, isWhole: c.IsServer() && c.Privileged(), sources: map[string]string{}}
 	servers, err := c.List(ctx, "server")
 	if err == nil && len(servers) > 0 {

@@ -17,7 +17,7 @@ import (
 
 // cluster is what a decision needs of the server.
 type cluster struct {
-	names    client.Resources
+	names    place.Resources
 	counters []place.Counter
 	hosts    []place.Stocks
 }
@@ -26,7 +26,7 @@ type cluster struct {
 // the resource, the counters, the hosts' kinds, and then each NAME=VALUE of the request.
 func Answer(question string) string {
 	fields := append(strings.Split(question, "\x00"), "", "", "")
-	c := cluster{names: client.Resources(fields[0])}
+	c := cluster{names: place.Resources(fields[0])}
 	for _, counter := range strings.Fields(fields[1]) {
 		c.counters = append(c.counters, place.Counter(counter))
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // Names are the complexes that gpulease uses, all named after the resource.
@@ -25,11 +26,11 @@ type Names struct {
 
 // ComplexNames derives every name from the resource's.
 func ComplexNames(resource config.Name) Names {
-	r := string(resource)
+	r, both := string(resource), place.Resources(resource)
 	return Names{
-		GPU: r, Free: r + "_free", Total: r + "_total", Memory: r + "_mem", Model: r + "_type", Capability: r + "_cc",
-		State: r + "_state", Time: r + "_time", Whole: r + "_whole", Share: r + "_share",
-		Kinds: r + "_kinds", Found: r + "_found", Offer: r + "_offer", Launcher: r + "_launcher",
+		GPU: both.Count(), Memory: both.Memory(), Model: both.Model(), Capability: both.Capability(),
+		State: both.State(), Kinds: both.Kinds(), Share: both.Share(), Whole: place.Whole.Name(r),
+		Free: r + "_free", Total: r + "_total", Time: r + "_time", Found: r + "_found", Offer: r + "_offer", Launcher: r + "_launcher",
 	}
 }
 

@@ -1,15 +1,12 @@
 package setup
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path/filepath"
 
+	"github.com/gpulease/gpulease/internal/plan"
 	"github.com/gpulease/gpulease/internal/sge/client"
-	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // undoRecord is what set-up found and cannot tell afterwards. It lies in the cell's common
@@ -33,22 +30,12 @@ func (s Setup) undoFile() string {
 
 func readUndoRecord(path string) (undoRecord, error) {
 	none := func() map[string]string { return map[string]string{} }
-	r := undoRecord{1, none(), none(), none(), none(), none(), none()}
-	data, err := files.Read(path, client.SpoolLimit)
-	if errors.Is(err, fs.ErrNotExist) {
-		return r, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &r)
-	}
-	if err == nil && (r.Version != 1 || r.Complexes == nil || r.Capacities == nil || r.SetComplexes == nil || r.SetCapacities == nil ||
-		r.Labels == nil || r.ReportTimes == nil) {
-		err = errors.New("its format is unknown")
-	}
-	if err != nil {
-		return r, fmt.Errorf("%s: %w", path, err)
-	}
-	return r, nil
+	return plan.ReadUndoRecord(path, undoRecord{1, none(), none(), none(), none(), none(), none()})
+}
+
+func (r undoRecord) IsKnown() bool {
+	return r.Version == 1 && r.Complexes != nil && r.Capacities != nil && r.SetComplexes != nil && r.SetCapacities != nil &&
+		r.Labels != nil && r.ReportTimes != nil
 }
 
 // add records the site as it was, unless an earlier run has, and what is about to be set.
@@ -92,17 +79,9 @@ func (s Setup) remember(at site, complexes client.Complexes, capacities map[stri
 	r, err := readUndoRecord(s.undoFile())
 	if err == nil {
 		r.add(at, complexes, capacities)
-		err = r.write(s.undoFile())
+		err = plan.WriteUndoRecord(s.undoFile(), r)
 	}
 	if err != nil {
 		s.Runner.Note(fmt.Sprintf("--undo will leave the complexes and capacities in place, since their state cannot be saved: %v", err))
 	}
-}
-
-func (r undoRecord) write(path string) error {
-	data, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return err
-	}
-	return files.AsOwner(filepath.Dir(path), func() error { return files.ReplaceDurably(path, data) })
 }

@@ -219,10 +219,15 @@ func InCgroup(pid int, name string) bool {
 }
 
 // LowerPriority raises a process's nice value to nice, unless that is 0. A pid of 0 is the calling thread.
-func LowerPriority(pid, nice int) {
-	raw, err := syscall.Getpriority(syscall.PRIO_PROCESS, pid) // 20 minus the nice value
+func LowerPriority(pid, nice int) { lowerPriority(syscall.PRIO_PROCESS, pid, nice) }
+
+// LowerGroupPriority does the same for the caller's process group.
+func LowerGroupPriority(nice int) { lowerPriority(syscall.PRIO_PGRP, 0, nice) }
+
+func lowerPriority(which, who, nice int) {
+	raw, err := syscall.Getpriority(which, who) // 20 minus the nice value
 	if err == nil && nice > max(20-raw, 0) {
-		_ = syscall.Setpriority(syscall.PRIO_PROCESS, pid, nice)
+		_ = syscall.Setpriority(which, who, nice)
 	}
 }
 
