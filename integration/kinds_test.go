@@ -114,7 +114,8 @@ func TestJobsShareACard(t *testing.T) {
 	equal(t, "the shares' GPU", c.Started(greedy).GPUs+c.Started(modest).GPUs, "11")
 	contains(t, alice.Log(greedy), "has a share of 1G on GPU 1", "1024 own true")
 	c.AwaitEnd(alice.Qsub("-l", "gpu=1", c.Work()))
-	contains(t, c.On("node1").MustSh("qwrap --busy fail --memory 1G printenv GPULEASE_GPUS; qwrap -q --memory 2G printenv GPULEASE_GPUS"), "1\n0\n")
+	contains(t, c.On("node1").MustSh("qwrap --busy fail --memory 1G printenv GPULEASE_GPUS; qwrap -q --memory 2G printenv GPULEASE_GPUS"),
+		"1\n0\n")
 	out, _ := alice.Run("qsub", "-l", "gpu=1,gpu_share=1G", c.Work())
 	contains(t, out, "leave one of them out")
 

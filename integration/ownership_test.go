@@ -78,7 +78,8 @@ func TestALedgerThatIsMissingIsNoEmptyHost(t *testing.T) {
 		equal(t, line+" fails", err != nil, true)
 		contains(t, out, "missing or out of sight")
 	}
-	refused(fmt.Sprintf("unshare --mount sh -c 'mount -t tmpfs run %s && mount -t tmpfs lib %s; exec qwrap true'", c.Path("state"), c.Path("data")))
+	refused(fmt.Sprintf("unshare --mount sh -c 'mount -t tmpfs run %s && mount -t tmpfs lib %s; exec qwrap true'",
+		c.Path("state"), c.Path("data")))
 	resume := c.FreezeSensor("node1")
 	c.LoseState("node1")
 	refused("qwrap true")
@@ -97,8 +98,10 @@ func TestAHostThatCannotGrantOffersNothing(t *testing.T) {
 	tmpfs := "mount -t tmpfs -o size=64k,mode=755 state " + state + " && until [ -e " + state + "/ledger.json ]; do sleep 0.1; done && "
 	for _, fault := range []struct{ settings, cause, cure, reason string }{
 		{cause: tmpfs + "! cat /dev/zero >" + state + "/fill", cure: "umount -l " + state, reason: "state_dir cannot take a lease"},
-		{cause: "mount --bind " + state + " " + state + " && until mount -o remount,bind,ro " + state + "; do sleep 0.1; done", cure: "umount -l " + state, reason: "read-only"},
-		{settings: "[confine]\nenabled = true", cause: "mount -t tmpfs none /sys/fs/cgroup", cure: "umount /sys/fs/cgroup", reason: "jobs cannot be confined"},
+		{cause: "mount --bind " + state + " " + state + " && until mount -o remount,bind,ro " + state + "; do sleep 0.1; done",
+			cure: "umount -l " + state, reason: "read-only"},
+		{settings: "[confine]\nenabled = true", cause: "mount -t tmpfs none /sys/fs/cgroup",
+			cure: "umount /sys/fs/cgroup", reason: "jobs cannot be confined"},
 		{settings: "[job]\nexclusive_mode = true", cause: ":", cure: ":", reason: "exclusive_mode needs NVML"},
 	} {
 		c.Root().MustSh(fault.cause)

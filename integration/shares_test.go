@@ -67,7 +67,8 @@ func TestACommandOverItsShareIsNamed(t *testing.T) {
 	greedy, modest := w.hold("--memory 1G"), w.hold("--memory 1G")
 	pid := strconv.Itoa(greedy.Process.Pid)
 	w.cards(1, func(c []gpu.Device) {
-		c[0].Processes, c[0].MemoryUsedMiB = []gpu.Process{computing(pid, 2500), computing(strconv.Itoa(modest.Process.Pid), 10)}, new(int64(2510))
+		c[0].Processes, c[0].MemoryUsedMiB = []gpu.Process{computing(pid, 2500),
+			computing(strconv.Itoa(modest.Process.Pid), 10)}, new(int64(2510))
 	})
 	named := "process " + pid + " (train), under qwrap, uses 2500 MiB, over its share of 1G"
 	w.says(greedy, named+"; that can make its neighbours fail")

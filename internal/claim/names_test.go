@@ -29,7 +29,8 @@ func must(t testing.TB, err error) {
 func TestReleasedNames(t *testing.T) {
 	held := list("line/000000000000000b000007/4/f", "line/000000000000000a000009/1/2", "claim/000000000000000a000009/12.1",
 		"line/000000000000000c000001/many/f", "GPU-1", "GPU-1+1", "keeper/7/0", "job/12.1", "name/12.1")
-	want := []Waiter{{Ticket: "000000000000000a000009", Count: 1, cards: 2, old: true}, {Ticket: "000000000000000b000007", Count: 4, cards: 15, old: true}}
+	want := []Waiter{{Ticket: "000000000000000a000009", Count: 1, cards: 2, old: true},
+		{Ticket: "000000000000000b000007", Count: 4, cards: 15, old: true}}
 	if got := held.Waiters(); !slices.Equal(got, want) {
 		t.Errorf("the line is %v", got)
 	}

@@ -21,10 +21,11 @@ func TestModelExpressions(t *testing.T) {
 
 func TestAKindKeepsWhatARequestAsksFor(t *testing.T) {
 	for want, d := range map[Kind]Device{
-		"Tesla_T4:16G:7.5":                    {Name: "Tesla T4", MemoryTotalMiB: new(int64(15360)), Capability: 7.5},
-		"NVIDIA_H200_MIG_1g.18gb:18G:9:slice": {Name: "NVIDIA H200 MIG 1g.18gb", MemoryTotalMiB: new(int64(16384)), Capability: 9, Slice: new(3)},
-		"odd__name_:1400M:0":                  {Name: "odd (name)", MemoryTotalMiB: new(int64(1400))},
-		"unknown:0G:0":                        {},
+		"Tesla_T4:16G:7.5": {Name: "Tesla T4", MemoryTotalMiB: new(int64(15360)), Capability: 7.5},
+		"NVIDIA_H200_MIG_1g.18gb:18G:9:slice": {Name: "NVIDIA H200 MIG 1g.18gb",
+			MemoryTotalMiB: new(int64(16384)), Capability: 9, Slice: new(3)},
+		"odd__name_:1400M:0": {Name: "odd (name)", MemoryTotalMiB: new(int64(1400))},
+		"unknown:0G:0":       {},
 	} {
 		if got := d.Kind(); got != want || got.Device().Kind() != want {
 			t.Errorf("got %s and %s, want %s", got, got.Device().Kind(), want)

@@ -212,7 +212,8 @@ func (h Hook) announce(l ledger.Lease, request place.Request) {
 		h.tell(fmt.Sprintf("job %s on %s has %s", l.Job, h.Store.Host, what))
 	}
 	if first := l.GPUs[0]; first.ID != first.Card && l.Assignment.Share.MiB == 0 && !asksForSlice(request, first.Name) {
-		h.tell(fmt.Sprintf("GPU %s is a MIG slice, not a whole card; ask for %s_whole=1 to wait for a whole one", first.Label, h.Config.Resource))
+		h.tell(fmt.Sprintf("GPU %s is a MIG slice, not a whole card; ask for %s_whole=1 to wait for a whole one",
+			first.Label, h.Config.Resource))
 	}
 	for _, index := range l.Named[:min(len(l.Named), len(l.GPUs))] {
 		if !slices.Contains(l.Cards(), index) {

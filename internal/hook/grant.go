@@ -99,7 +99,8 @@ func (h Hook) choose(job Job, facts node.Facts) (ledger.Lease, claim.Bound, erro
 		return view, err
 	}
 	job.Request.OnlyShared = job.Request.ShareMiB > 0
-	units, gates, view, err := node.Taking{Gates: h.Gates, Mode: claim.Grant, Request: job.Request, Share: job.share(), Judge: judge}.Take(view)
+	units, gates, view, err := node.Taking{Gates: h.Gates, Mode: claim.Grant, Request: job.Request,
+		Share: job.share(), Judge: judge}.Take(view)
 	if err != nil {
 		return ledger.Lease{}, nil, err
 	}

@@ -201,7 +201,8 @@ func (m *model) withCheck(t *rapid.T, flow func(Hook)) {
 	checked, started, proceed := *m.Node, filepath.Join(m.dir, "started"), filepath.Join(m.dir, "proceed")
 	checked.Config.Health.Check = config.Path(filepath.Join(m.dir, "check"))
 	script := fmt.Sprintf("#!/bin/sh\n: >%s; until [ -e %s ]; do sleep 0.002; done\n", started, proceed)
-	must(t, errors.Join(os.WriteFile(string(checked.Config.Health.Check), []byte(script), 0o755), os.RemoveAll(started), os.RemoveAll(proceed)))
+	must(t,
+		errors.Join(os.WriteFile(string(checked.Config.Health.Check), []byte(script), 0o755), os.RemoveAll(started), os.RemoveAll(proceed)))
 	done := make(chan struct{})
 	go func() { defer close(done); flow(Hook{Node: &checked}) }()
 	for _, err := os.Stat(started); err != nil; _, err = os.Stat(started) {
@@ -345,7 +346,8 @@ func (m *model) claim(t *rapid.T) {
 	if err == nil {
 		_, gates, _, err = taking.Take(view)
 	}
-	allowed := slices.Contains(m.free(), unit.unit) || share && !slices.Contains(append(m.heldByJobs(), m.covered(m.drains...)...), unit.unit)
+	allowed := slices.Contains(m.free(), unit.unit) || share &&
+		!slices.Contains(append(m.heldByJobs(), m.covered(m.drains...)...), unit.unit)
 	hasShares := slices.ContainsFunc(m.commands, func(c modelCommand) bool { return c.record == unit && c.shareMiB > 0 })
 	allowed = allowed && unit.card != sharedCard && !hasShares
 	if taking.Share.MiB > 0 {
@@ -404,7 +406,8 @@ func (m *model) loseLedger(t *rapid.T) {
 	if rapid.Bool().Draw(t, "removed") {
 		must(t, os.RemoveAll(m.Store.StateDir))
 	} else {
-		must(t, errors.Join(os.MkdirAll(m.Store.StateDir, 0o755), os.WriteFile(filepath.Join(m.Store.StateDir, "ledger.json"), []byte(`{"vers`), 0o644)))
+		must(t, errors.Join(os.MkdirAll(m.Store.StateDir, 0o755),
+			os.WriteFile(filepath.Join(m.Store.StateDir, "ledger.json"), []byte(`{"vers`), 0o644)))
 	}
 }
 

@@ -37,11 +37,15 @@ func TestJudge(t *testing.T) {
 		{name: "no process list, 91 MiB", card: used(91), want: gpu.Busy, reason: "91 MiB"},
 		{name: "no process list, a desktop", card: gpu.Device{Display: new(true), MemoryUsedMiB: new(int64(200))}, want: gpu.Free},
 		{name: "a display server", card: running(gpu.Graphics, "Xorg"), want: gpu.Free},
-		{name: "a display, excluded", card: running(gpu.Graphics, "Xorg"), gpus: config.GPUs{Exclude: []config.Selector{{Name: "display"}}}, want: gpu.Unavailable, reason: "display"},
-		{name: "excluded by UUID", gpus: config.GPUs{Exclude: []config.Selector{{Name: "gpu-a"}}}, want: gpu.Unavailable, reason: "excluded"},
+		{name: "a display, excluded", card: running(gpu.Graphics, "Xorg"), gpus: config.GPUs{Exclude: []config.Selector{{Name: "display"}}},
+			want: gpu.Unavailable, reason: "display"},
+		{name: "excluded by UUID", gpus: config.GPUs{Exclude: []config.Selector{{Name: "gpu-a"}}},
+			want: gpu.Unavailable, reason: "excluded"},
 		{name: "excluded by index", gpus: config.GPUs{Exclude: []config.Selector{{Name: "0"}}}, want: gpu.Unavailable, reason: "excluded"},
-		{name: "an MPS server", card: running(gpu.Compute, "nvidia-cuda-mps-server"), want: gpu.Busy, reason: "process 7 (nvidia-cuda-mps-server)"},
-		{name: "a shared MPS server", card: running(gpu.Compute, "nvidia-cuda-mps-server"), gpus: config.GPUs{SharedMPS: true}, want: gpu.Free},
+		{name: "an MPS server", card: running(gpu.Compute, "nvidia-cuda-mps-server"),
+			want: gpu.Busy, reason: "process 7 (nvidia-cuda-mps-server)"},
+		{name: "a shared MPS server", card: running(gpu.Compute, "nvidia-cuda-mps-server"),
+			gpus: config.GPUs{SharedMPS: true}, want: gpu.Free},
 		{name: "MIG without slices", card: gpu.Device{MIG: true}, want: gpu.Unavailable, reason: "no slices"},
 		{name: "a recent Xid", card: xid(time.Hour), want: gpu.Unavailable, reason: "Xid 79"},
 		{name: "a lapsed Xid", card: xid(25 * time.Hour), want: gpu.Free},
@@ -49,12 +53,14 @@ func TestJudge(t *testing.T) {
 		{name: "an Xid after a resume", card: xid(time.Second), resumed: resumed, want: gpu.Unavailable},
 		{name: "ECC errors before a resume", card: ecc(2), resumed: resumed, want: gpu.Free},
 		{name: "further ECC errors", card: ecc(3), resumed: resumed, want: gpu.Unavailable},
-		{name: "as many after a reboot", card: ecc(2), resumed: ledger.Resumption{ID: "GPU-a", Boot: "last", ECCErrors: 2}, want: gpu.Unavailable},
+		{name: "as many after a reboot", card: ecc(2), resumed: ledger.Resumption{ID: "GPU-a", Boot: "last", ECCErrors: 2},
+			want: gpu.Unavailable},
 	} {
 		cfg := config.Default()
 		cfg.GPUs.Exclude, cfg.GPUs.SharedMPS = test.gpus.Exclude, test.gpus.SharedMPS
 		test.card.UUID = "GPU-a"
-		facts := Facts{Now: now, Boot: "this", Cards: []gpu.Device{test.card}, Ledger: &ledger.Ledger{}, Drains: ledger.Drains{Resumptions: []ledger.Resumption{test.resumed}}}
+		facts := Facts{Now: now, Boot: "this", Cards: []gpu.Device{test.card}, Ledger: &ledger.Ledger{},
+			Drains: ledger.Drains{Resumptions: []ledger.Resumption{test.resumed}}}
 		if g := Judge(facts, cfg)[0]; g.State != test.want || !strings.Contains(g.Reason, test.reason) {
 			t.Errorf("%s: got %s: %s", test.name, g.State, g.Reason)
 		}
@@ -85,7 +91,8 @@ func TestIndicesFollowTheBusAndGiveWayToUUIDs(t *testing.T) {
 func TestHolders(t *testing.T) {
 	slices := []gpu.Device{{UUID: "MIG-a"}, {UUID: "MIG-b"}}
 	busy := []gpu.Process{{PID: 7, Type: gpu.Compute}}
-	cards := []gpu.Device{{UUID: "GPU-0", BusID: "0"}, {UUID: "GPU-1", BusID: "1", MIG: true, Slices: slices}, {UUID: "GPU-2", BusID: "2", Processes: busy}}
+	cards := []gpu.Device{{UUID: "GPU-0", BusID: "0"}, {UUID: "GPU-1", BusID: "1", MIG: true, Slices: slices},
+		{UUID: "GPU-2", BusID: "2", Processes: busy}}
 	leased := func(state ledger.State, held ledger.Held) *ledger.Ledger {
 		return &ledger.Ledger{Leases: []ledger.Lease{{Owner: ledger.Owner{Job: "7.1"}, State: state, GPUs: []ledger.Held{held}}}}
 	}
@@ -118,7 +125,8 @@ func TestHolders(t *testing.T) {
 		"a job's name":               {Facts{Names: []NamedJob{{Name: "G0-a"}, {Name: "g1+3_a"}, {Name: "g01_a"}}}, "b1 f0 f0 b1", 0},
 		"a scheduler's grant":        {Facts{Names: []NamedJob{{Granted: []string{"0", "MIG-b"}}}}, "b1 f0 b1 b1", 0},
 		"a holder that has gone":     {Facts{Explained: map[string]bool{"GPU-2": true}}, "f0 f0 f0 f0", 0},
-		"inside an allocation":       {Facts{InAllocation: true, Ledger: leased(ledger.Running, whole), Gates: gates("MIG-b")}, "f0 f0 l1 f0", 0},
+		"inside an allocation": {Facts{InAllocation: true, Ledger: leased(ledger.Running, whole), Gates: gates("MIG-b")},
+			"f0 f0 l1 f0", 0},
 	} {
 		c.Cards, c.Ledger = cards, cmp.Or(c.Ledger, &ledger.Ledger{})
 		view := Judge(c.Facts, config.Default())

@@ -117,7 +117,8 @@ type ShareCounts struct {
 // CountShares sums up the units that are set aside for shares.
 func (v View) CountShares() (c ShareCounts) {
 	for _, u := range v.Where(func(u Unit) bool { return u.Shared }) {
-		c.Units, c.TotalMiB, c.RoomMiB, c.LargestMiB = c.Units+1, c.TotalMiB+u.UsableMiB(), c.RoomMiB+u.RoomMiB, max(c.LargestMiB, u.RoomMiB)
+		c.Units, c.TotalMiB, c.RoomMiB, c.LargestMiB = c.Units+1, c.TotalMiB+u.UsableMiB(), c.RoomMiB+u.RoomMiB, max(c.LargestMiB,
+			u.RoomMiB)
 		for _, h := range u.Shares() {
 			if h.Booked {
 				c.BookedMiB += h.Share.MiB

@@ -110,7 +110,8 @@ func (r Request) othersLeftOut(chosen []gpu.Device, candidates []gpu.Candidate) 
 	take(r, chosen)
 	// Those with the least choice go first.
 	choices := func(other Request) int {
-		return len(slices.DeleteFunc(slices.Clone(candidates), func(c gpu.Candidate) bool { return other.whyRefused(c) != "" })) - other.Count
+		fitting := slices.DeleteFunc(slices.Clone(candidates), func(c gpu.Candidate) bool { return other.whyRefused(c) != "" })
+		return len(fitting) - other.Count
 	}
 	for _, other := range slices.SortedStableFunc(slices.Values(r.Others), func(a, b Request) int { return choices(a) - choices(b) }) {
 		devices, err := Choose(candidates, other)

@@ -111,7 +111,8 @@ func CountersToBook(defined []Counter, hosts []Stocks, r Request) []Counter {
 			if serving.CountOf(c) < serving.Count() {
 				return true
 			}
-			tellsApart = tellsApart || len(serving) > 0 && host.CountOf(c) < host.Where(func(s Stock) bool { return s.ShareMiB == 0 }).Count()
+			unshared := host.Where(func(s Stock) bool { return s.ShareMiB == 0 })
+			tellsApart = tellsApart || len(serving) > 0 && host.CountOf(c) < unshared.Count()
 		}
 		return !tellsApart
 	})

@@ -28,7 +28,8 @@ func (r Request) whyNoFit(d gpu.Device) string {
 		return r.Failed[d.ID()]
 	case r.Whole && d.Slice != nil:
 		return "a MIG slice"
-	case len(r.Kinds) > 0 && !slices.Contains(r.Kinds, d.Kind()), slices.ContainsFunc(r.Counters, func(c Counter) bool { return !c.Covers(d) }):
+	case len(r.Kinds) > 0 && !slices.Contains(r.Kinds, d.Kind()),
+		slices.ContainsFunc(r.Counters, func(c Counter) bool { return !c.Covers(d) }):
 		return "model is " + cmp.Or(d.Model(), "unknown")
 	case r.NoDisplay && d.DrivesDisplay():
 		return "it drives a display"

@@ -91,7 +91,8 @@ func (s Stocks) Mixed() bool {
 func (s Stocks) Serving(r Request) Stocks {
 	fitting := s.Where(func(stock Stock) bool {
 		d := stock.Kind.Device()
-		if r.ShareMiB > stock.ShareMiB || r.ShareMiB == 0 && stock.ShareMiB > 0 || len(r.Kinds) > 0 && !slices.Contains(r.Kinds, stock.Kind) {
+		wrongUse := r.ShareMiB > stock.ShareMiB || r.ShareMiB == 0 && stock.ShareMiB > 0
+		if wrongUse || len(r.Kinds) > 0 && !slices.Contains(r.Kinds, stock.Kind) {
 			return false
 		}
 		filters := r

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	t4    gpu.Kind = "Tesla_T4:16G:7.5"
-	ampere  gpu.Kind = "NVIDIA_A100:80G:8"
-	v100  gpu.Kind = "Tesla_V100:32G:7"
-	slice gpu.Kind = "NVIDIA_A100_MIG_1g.10gb:10G:8:slice"
+	t4     gpu.Kind = "Tesla_T4:16G:7.5"
+	ampere gpu.Kind = "NVIDIA_A100:80G:8"
+	v100   gpu.Kind = "Tesla_V100:32G:7"
+	slice  gpu.Kind = "NVIDIA_A100_MIG_1g.10gb:10G:8:slice"
 )
 
 func ofKinds(kinds ...gpu.Kind) (m machine) {
@@ -41,7 +41,8 @@ func TestAPatternMatchesTheHostsThatWouldGrant(t *testing.T) {
 			}
 		}
 		r := Request{
-			Count: pick(t, "count", 1, 1, 2, 3, 5), Whole: pick(t, "whole", false, true), MinMemoryMiB: pick[int64](t, "memory", 0, 0, 20000),
+			Count: pick(t, "count", 1, 1, 2, 3, 5), Whole: pick(t, "whole", false,
+				true), MinMemoryMiB: pick[int64](t, "memory", 0, 0, 20000),
 			Model: pick(t, "model", "", "", "A100*", "!T4", "1g.10gb"), MinCapability: pick(t, "capability", 0, 0, 7.5),
 		}
 		hosts := []Stocks{ParseStocks(all.String())}

@@ -29,7 +29,8 @@ func TestADigestFitsWhateverTheHost(t *testing.T) {
 func TestUsersTextStaysTextInATable(t *testing.T) {
 	name := "a\x1b[2Jb\n" + strings.Repeat("n", 200)
 	var table strings.Builder
-	Report{Host: "h", GPUs: []GPU{{Label: "0", State: gpu.Leased, Holders: []Share{{Holder: Holder{JobName: name}}}}}}.Print(&table, time.Now(), false)
+	Report{Host: "h", GPUs: []GPU{{Label: "0", State: gpu.Leased, Holders: []Share{{Holder: Holder{JobName: name}}}}}}.Print(&table,
+		time.Now(), false)
 	if got := table.String(); !strings.Contains(got, "a?[2Jb?"+strings.Repeat("n", 200)) || !strings.Contains(got, "?     ?") {
 		t.Errorf("got %s", got)
 	}

@@ -50,7 +50,8 @@ func (r Record) Summary() []string {
 			line += " (" + g.Name + ")"
 		}
 		if g.ShareMiB > 0 { // load and energy are the whole card's
-			lines[i] = text.Plain(fmt.Sprintf("%s: held a share of %s for %s, peak memory %s", line, memory(g.ShareMiB), text.Age(r.held()), show(g.PeakMiB, memory)))
+			lines[i] = text.Plain(fmt.Sprintf("%s: held a share of %s for %s, peak memory %s", line,
+				memory(g.ShareMiB), text.Age(r.held()), show(g.PeakMiB, memory)))
 			continue
 		}
 		line += fmt.Sprintf(": held %s, mean utilisation %s, peak memory %s, energy %s",

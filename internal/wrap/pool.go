@@ -95,7 +95,8 @@ func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 	if j != nil {
 		details, err := j.ask(ctx)
 		if details.NoneGranted && !w.Config.Qwrap.AllowUnbooked {
-			return pool{}, fmt.Errorf("the scheduler has granted job %s no GPU on this host; submit it with -l %s=1", j.ID, w.Config.Resource)
+			return pool{}, fmt.Errorf("the scheduler has granted job %s no GPU on this host; submit it with -l %s=1",
+				j.ID, w.Config.Resource)
 		}
 		if len(details.Granted) > 0 && (!restricted || details.Carried) {
 			return pool{gates: host, members: details.Granted, origin: "job " + j.ID}, nil

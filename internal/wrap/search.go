@@ -67,7 +67,8 @@ func (s *search) try(ctx context.Context) result {
 	if time.Since(s.probed) < probeAge {
 		r := s.look(ctx, s.heldThen)
 		unheld := r.view.Where(func(u node.Unit) bool {
-			return (u.State != gpu.Leased || s.request.HasRoom(u.Candidate)) && s.request.Kept[u.ID()] == "" && !u.Excluded && !u.Drained && s.request.CouldFit(u.Candidate)
+			return (u.State != gpu.Leased || s.request.HasRoom(u.Candidate)) && s.request.Kept[u.ID()] == "" &&
+				!u.Excluded && !u.Drained && s.request.CouldFit(u.Candidate)
 		})
 		if r.outcome == unknown || r.outcome == tooFew && len(unheld) < s.request.Count {
 			return r
@@ -206,10 +207,11 @@ func situation(view node.View, gates claim.List, r place.Request) claim.Situatio
 func (s *search) take(ctx context.Context, r result) result {
 	var host node.View
 	share := gpu.NewShare(s.request.ShareMiB, string(s.line.Ticket))
-	taking := node.Taking{Gates: s.pool.gates, Request: s.request, Share: share, Judge: func(correct func(claim.List)) (view node.View, err error) {
+	taking := node.Taking{Gates: s.pool.gates, Request: s.request, Share: share}
+	taking.Judge = func(correct func(claim.List)) (view node.View, err error) {
 		host, view, r.gates, err = s.judge(nil, correct)
 		return view, err
-	}}
+	}
 	if s.request.Share {
 		taking.Mode = claim.Sharing
 	}
@@ -221,7 +223,8 @@ func (s *search) take(ctx context.Context, r result) result {
 		}
 		return s.classify(r)
 	}
-	r.grant = Grant{Devices: units, Assignment: s.assign(host, units, cmp.Or(share, s.pool.share)), Gates: slices.Collect(maps.Values(bound)),
+	r.grant = Grant{Devices: units, Assignment: s.assign(host, units, cmp.Or(share, s.pool.share)),
+		Gates: slices.Collect(maps.Values(bound)),
 		cards: s.cards, within: s.pool.within}
 	r.grant.shared = share.MiB == 0 && slices.ContainsFunc(view, func(u node.Unit) bool {
 		return u.State != gpu.Free && slices.Contains(gpu.IDs(units), u.ID())

@@ -34,8 +34,9 @@ func gpuJobs(ctx context.Context, c client.Conf, r place.Resources, options ...s
 		return nil, err
 	}
 	shares, _ := c.Call(ctx, "qselect", append(options, "-l", r.Share()+".gt.0")...) // an earlier set-up has not defined it
-	all := strings.Fields(ids)
-	return c.Jobs(ctx, append(all, slices.DeleteFunc(strings.Fields(shares), func(id string) bool { return slices.Contains(all, id) })...)...)
+	whole := strings.Fields(ids)
+	others := slices.DeleteFunc(strings.Fields(shares), func(id string) bool { return slices.Contains(whole, id) })
+	return c.Jobs(ctx, append(whole, others...)...)
 }
 
 // hostName is that of the host to which a vnode belongs.

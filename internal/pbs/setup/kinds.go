@@ -45,7 +45,9 @@ func (at site) counters() []place.Counter {
 		}
 	}
 	slices.Sort(counters)
-	return slices.DeleteFunc(slices.Compact(counters), func(c place.Counter) bool { return at.names.Counter(c.Name(at.names.Count())) == "" })
+	return slices.DeleteFunc(slices.Compact(counters), func(c place.Counter) bool {
+		return at.names.Counter(c.Name(at.names.Count())) == ""
+	})
 }
 
 func (at site) counterDefinitions() (all []definition) {

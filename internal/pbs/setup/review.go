@@ -73,7 +73,8 @@ func checkOtherCounters(f *doctor.Findings, at site) {
 		}
 		counts := name == "ngpus" || name == "naccelerators" || // which some releases have built in
 			(have["type"] == "long" || have["type"] == "float") && strings.ContainsAny(have["flag"], "nfq")
-		text, where := fmt.Sprintf("GPUs are counted as %s, and a job that asks only for that gets no GPU", name), text.SomeOf(offered[name])
+		text, where := fmt.Sprintf("GPUs are counted as %s, and a job that asks only for that gets no GPU",
+			name), text.SomeOf(offered[name])
 		switch {
 		case counts && at.isSetUp(): // it may be a quota beside our own count
 			f.Warn(where, text, fmt.Sprintf("have jobs ask for %s as well, or undo the set-up and set resource = %q in gpulease.toml",

@@ -113,7 +113,9 @@ func (c cluster) rewrite(fields []string) ([]string, error) {
 	smallest := slices.MinFunc(fitting, func(a, b place.Stock) int {
 		return cmp.Compare(a.Kind.Device().NominalMiB(), b.Kind.Device().NominalMiB())
 	})
-	oldest := slices.MinFunc(fitting, func(a, b place.Stock) int { return cmp.Compare(a.Kind.Device().Capability, b.Kind.Device().Capability) })
+	oldest := slices.MinFunc(fitting, func(a, b place.Stock) int {
+		return cmp.Compare(a.Kind.Device().Capability, b.Kind.Device().Capability)
+	})
 	for name, counter := range map[string]place.Counter{
 		n.Memory(): place.SizeCounter(smallest.Kind.Device()), n.Capability(): place.CapabilityCounter(oldest.Kind.Device()),
 	} {

@@ -171,16 +171,19 @@ func testFabric(t *testing.T, f fake) {
 		{state: completed + "fabric_summary 2", want: gpu.FabricUnhealthy, from: 3},
 	} {
 		for version := max(c.from, 1); version <= 3; version++ {
-			cards := f.cards(t, probe.Occupancy, fmt.Sprintf("fabric_version %d\ngpu GPU-a\n%s\ngpu GPU-b\n%s", version, c.state, completed))
+			cards := f.cards(t, probe.Occupancy,
+				fmt.Sprintf("fabric_version %d\ngpu GPU-a\n%s\ngpu GPU-b\n%s", version, c.state, completed))
 			if cards[0].Fabric != c.want || cards[1].Fabric != "" {
-				t.Errorf("%q in version %d: got %q and %q, want %q on the first card", c.state, version, cards[0].Fabric, cards[1].Fabric, c.want)
+				t.Errorf("%q in version %d: got %q and %q, want %q on the first card", c.state,
+					version, cards[0].Fabric, cards[1].Fabric, c.want)
 			}
 		}
 	}
 }
 
 func testMPSClients(t *testing.T, f fake) {
-	card := f.cards(t, probe.Occupancy, "gpu GPU-a\ncompute 10 30 nvidia-cuda-mps-server\nmps 11 900 train\nmps 12 800 both\ncompute 12 800 both")[0]
+	card := f.cards(t, probe.Occupancy,
+		"gpu GPU-a\ncompute 10 30 nvidia-cuda-mps-server\nmps 11 900 train\nmps 12 800 both\ncompute 12 800 both")[0]
 	probetest.WantJSON(t, card.Processes, `[{'pid':10,'type':'compute','name':'nvidia-cuda-mps-server','memory_mib':30},
 		{'pid':12,'type':'compute','name':'both','memory_mib':800},{'pid':11,'type':'compute','name':'train','memory_mib':900}]`)
 }
@@ -253,7 +256,8 @@ func testUnsupported(t *testing.T, f fake) {
 func testOldDriver(t *testing.T, f fake) {
 	f = newFake(t, f.Helper, "nvmlDeviceGetMemoryInfo_v2", "nvmlDeviceGetComputeRunningProcesses_v3", "nvmlSystemGetProcessName",
 		"nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetNvLinkRemoteDeviceType", "nvmlDeviceGetMigDeviceHandleByIndex")
-	cards := f.cards(t, probe.Occupancy, "gpu a\nused 5\nreserved 1\ncompute 7 2 x\ncompute 8 3 y\nnvlink switch\nnvlink 0000:02:00.0\ngpu b\ngpu c\nslice MIG-c")
+	cards := f.cards(t, probe.Occupancy,
+		"gpu a\nused 5\nreserved 1\ncompute 7 2 x\ncompute 8 3 y\nnvlink switch\nnvlink 0000:02:00.0\ngpu b\ngpu c\nslice MIG-c")
 	probetest.WantJSON(t, cards[0].MemoryUsedMiB, "6")
 	probetest.WantJSON(t, cards[0].Processes, "[{'pid':7,'type':'compute','memory_mib':2},{'pid':8,'type':'compute','memory_mib':3}]")
 	probetest.WantJSON(t, cards[0].NVLinks, "{'0000:02:00.0':1,'switch':1}")
@@ -261,7 +265,8 @@ func testOldDriver(t *testing.T, f fake) {
 }
 
 func testMIG(t *testing.T, f fake) {
-	cards := f.cards(t, probe.Occupancy, "gpu GPU-a\nslice MIG-1\ninstance 5\ntotal 100\ncompute 5 9 train\nslice MIG-2\nname A100 MIG 1g.5gb\ngpu GPU-b\ngpu GPU-c\nmig 1")
+	cards := f.cards(t, probe.Occupancy,
+		"gpu GPU-a\nslice MIG-1\ninstance 5\ntotal 100\ncompute 5 9 train\nslice MIG-2\nname A100 MIG 1g.5gb\ngpu GPU-b\ngpu GPU-c\nmig 1")
 	probetest.WantJSON(t, []bool{cards[0].MIG, cards[1].MIG, cards[2].MIG}, "[true,false,true]")
 	probetest.WantJSON(t, cards[0].Slices, `[{'uuid':'MIG-1','name':'NVIDIA Fake','memory_total_mib':100,'memory_used_mib':0,
 		'processes':[{'pid':5,'type':'compute','name':'train','memory_mib':9}],'gpu_instance':5},

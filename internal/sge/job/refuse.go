@@ -61,7 +61,8 @@ const (
 	quickReports, slowReports = 3 * time.Second, 2 * time.Minute
 )
 
-var errNever = errors.New("the job is held; delete it and submit it with another request, or change that with qalter -l and clear it with qmod -cj")
+var errNever = errors.New("the job is held; delete it and submit it with another request, " +
+	"or change that with qalter -l and clear it with qmod -cj")
 
 // acquire is Acquire, and sees to it that a refused job does not come straight back.
 // After a shortage, the job keeps its booking until the scheduler has heard what is free, and then tries once more.

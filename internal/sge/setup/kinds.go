@@ -115,9 +115,11 @@ func (s Setup) kindSteps(at site, complexes client.Complexes) (steps []plan.Step
 	sets, removals := map[string][]string{}, map[string][]string{}
 	for _, h := range at.hosts {
 		set, remove := at.valueChanges(h, complexes)
-		sets[set.SortedPairs()], removals[remove.SortedPairs()] = append(sets[set.SortedPairs()], h.name), append(removals[remove.SortedPairs()], h.name)
+		sets[set.SortedPairs()], removals[remove.SortedPairs()] = append(sets[set.SortedPairs()],
+			h.name), append(removals[remove.SortedPairs()], h.name)
 	}
-	steps = slices.Concat(s.valueSteps("remove what no longer holds from", "-dattr", removals), s.valueSteps("name the kinds of GPU on", "-mattr", sets))
+	steps = slices.Concat(s.valueSteps("remove what no longer holds from", "-dattr", removals),
+		s.valueSteps("name the kinds of GPU on", "-mattr", sets))
 	steps = append(steps, s.quotaSteps(at, at.wantedQuota(complexes))...)
 	before := len(steps)
 	for _, h := range at.hosts {

@@ -18,7 +18,8 @@ import (
 func (s Setup) sensorSteps(at site) (steps []plan.Step) {
 	for _, h := range at.hosts {
 		if list := s.wantedSensors(at, h); list != "" {
-			steps = append(steps, s.configStep(fmt.Sprintf("on %s, set load_sensor %s", h.name, list), h, h.local.With("load_sensor", list)))
+			steps = append(steps,
+				s.configStep(fmt.Sprintf("on %s, set load_sensor %s", h.name, list), h, h.local.With("load_sensor", list)))
 		}
 	}
 	return append(steps, s.removeSensorSteps(at.global, at.leftOut, nil)...)

@@ -32,7 +32,8 @@ func (c Cluster) Ask(ctx context.Context, commands client.Client, job Job, queue
 	if v.Refusal == "" && v.Hard == nil {
 		return v, nil
 	}
-	elsewhere, err := c.servedElsewhere(ctx, commands, job, func(host string) bool { return !ours[host] && (allowed == nil || allowed[host]) })
+	isOther := func(host string) bool { return !ours[host] && (allowed == nil || allowed[host]) }
+	elsewhere, err := c.servedElsewhere(ctx, commands, job, isOther)
 	if elsewhere || len(ours) == 0 || err != nil {
 		return Verdict{}, err
 	}

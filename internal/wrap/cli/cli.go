@@ -32,7 +32,7 @@ qwrap ends with the command's status; with 75 if it got no GPU and ran nothing; 
 type CLI struct {
 	Count         *int         `short:"n" placeholder:"COUNT" group:"Which GPUs" help:"Take this many GPUs (default: 1)."`
 	GPU           []string     `name:"gpu" placeholder:"0,1" group:"Which GPUs" help:"Take these GPUs, by index, UUID or bus id; with -n, that many of them."`
-	Pick          string       `enum:"auto,memory,share,processes,packed" default:"auto" placeholder:"RULE" group:"Which GPUs" help:"Prefer the most free memory (memory), the highest share of it (share), the fewest processes (processes) or the best links (packed)."`
+	Pick          string       `enum:"auto,memory,share,processes,packed" default:"auto" placeholder:"RULE" group:"Which GPUs" help:"Prefer the most free memory (memory), the largest free part of it (share), the fewest processes (processes) or the best links (packed)."`
 	MinMemory     config.Size  `placeholder:"SIZE" group:"Which GPUs" help:"Only GPUs with this much memory, such as 20G."`
 	MinFree       config.Size  `placeholder:"SIZE" group:"Which GPUs" help:"Only GPUs with this much memory unused."`
 	Model         string       `placeholder:"GLOB" group:"Which GPUs" help:"Only GPUs of this model, such as 'A100*'."`
