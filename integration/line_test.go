@@ -34,7 +34,7 @@ func TestAWaiterKeepsBackOnlySlicesThatItCouldUse(t *testing.T) {
 	w.cards(1, func(c []gpu.Device) { split(&c[0], "a", 40000, 10000, 10000) })
 	holder := w.hold("--min-memory 30G")
 	large := w.queue("--min-memory 30G", 1)
-	w.prints("qwrap --busy fail printenv GPULEASE_GPUS", "0:1")
+	w.prints("qwrap --quiet --busy fail printenv GPULEASE_GPUS", "0:1")
 	w.release(holder)
 	w.says(large, "holds 0:0.")
 }

@@ -129,7 +129,7 @@ func TestAJobThatCanNeverFitIsHeld(t *testing.T) {
 	c.Root().Must("qconf", "-ds", "node1") // so its prolog can neither ask for other hosts nor change the job
 	c.Root().Must("qconf", "-dh", "node1")
 	job := c.Alice().Qsub("-clear", "-l", "gpu=2", c.Work())
-	c.Await("the job to be held", func() bool { return strings.Contains(c.Alice().Must("qstat"), "Eqw") })
+	c.Await("the job to be held", func() bool { return strings.Contains(c.Alice().Must("qstat"), "ERq") })
 	c.Reason(job, "none that fits")
 	equal(t, "refusals", strings.Count(c.Alice().Log(job), "is not started"), 2)
 }

@@ -57,7 +57,7 @@ func TestQwrapSubmitReadsAScriptAsQsubDoes(t *testing.T) {
 			equal(t, name+" under "+mode, outcome(pair[1]), outcome(pair[0]))
 		}
 		equal(t, "a missing shell under "+mode, outcome(ids["no-shell"][1]), "Eqw\n")
-		contains(t, outcome(ids["quotes"][1]), "quoted\n", "a b")
+		contains(t, outcome(ids["prefix"][1]), "prefixed\n[] ")
 		l.alice.Must("qdel", "-u", "alice")
 	}
 }

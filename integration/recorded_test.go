@@ -145,7 +145,9 @@ func runRecordedHosts(t *testing.T, recordings []recordedHost) {
 		c.Reason(job, "gpu=0")
 	}
 	for i, h := range recordings {
-		equal(t, "the job's GPUs on "+h.file+" "+h.phase, strings.TrimSpace(c.Alice().Log(jobs[i])), h.gets)
+		log := strings.TrimSpace(c.Alice().Log(jobs[i]))
+		equal(t, "the job's GPUs on "+h.file+" "+h.phase, log[strings.LastIndex(log, "\n")+1:], h.gets)
+		equal(t, "a slice is announced on "+h.file, strings.Contains(log, "is a MIG slice"), strings.Contains(h.gets, ":"))
 	}
 	c.Alice().Must("qdel", waiting...)
 	c.AssertClean()

@@ -41,7 +41,7 @@ func TestSetupChainsRepeatsAndUndoes(t *testing.T) {
 
 	contains(t, c.Setup(), "5 GPUs can be had")
 	after := root.MustSh(configuration)
-	contains(t, after, "h_vmem=8G,gpu=2", "gpu=3", "gpu=0", "/bin/false")
+	contains(t, after, "h_vmem=8G", "gpu=2", "gpu=3", "gpu=0", "/bin/false")
 	contains(t, c.Setup(), "Nothing to change")
 	equal(t, "the configuration after a repeat", root.MustSh(configuration), after)
 	c.AwaitLoad("node1", "site=5")
@@ -147,5 +147,10 @@ func TestTheStepsByHand(t *testing.T) {
 		c.Write("complexes", complexes), commands, c.Libexec("loadsensor")))
 	c.AwaitLoad("node1", "gpu=4")
 	expectCounts(t, c, map[string]int{"-l gpu=2": 2})
-	contains(t, c.Setup(), "Nothing to change")
+	// Set-up only adds what tells kinds apart.
+	plan := c.Setup()
+	contains(t, plan, "name the kinds of GPU")
+	for _, part := range []string{"prolog", "epilog", "starter_method", "load_sensor", "gpu=4", "gpu_free"} {
+		equal(t, "set-up changes "+part, strings.Contains(plan, part), false)
+	}
 }

@@ -157,7 +157,8 @@ func (r replay) outcome(kind int, id string, changes ...string) outcome {
 func TestSetupDefinesWhatTheHookNeeds(t *testing.T) {
 	r := withHook(t)
 	contains(t, read(r.path("calls")), "create resource gpu type=long,flag=nh", `order="900"`, `enabled="true"`, "scheduler_iteration=30")
-	equal(t, "sched_config", read(r.path("home/sched_priv/sched_config")), "resources: \"ncpus, mem, gpu, gpu_mem, gpu_type, gpu_cc\"\n")
+	equal(t, "sched_config", read(r.path("home/sched_priv/sched_config")),
+		"resources: \"ncpus, mem, gpu, gpu_mem, gpu_type, gpu_cc, gpu_share, gpu_whole\"\n")
 	contains(t, r.gpulease("setup", "pbs", "--undo", "--apply"), "Done.")
 	equal(t, "sched_config", read(r.path("home/sched_priv/sched_config")), "resources: \"ncpus, mem\"\n")
 }
