@@ -195,8 +195,13 @@ func (h Hook) withdraw(ctx context.Context, l ledger.Lease) error {
 func asksForSlice(r place.Request, name string) bool {
 	card, _, _ := strings.Cut(name, " MIG ")
 	isCard := func(k gpu.Kind) bool { return k.Device().Slice == nil }
-	return len(r.Only) > 0 || r.Model != "" && !(gpu.Device{Name: card}).IsModel(r.Model) ||
-		len(r.Kinds) > 0 && !slices.ContainsFunc(r.Kinds, isCard) || slices.Contains(r.Counters, place.ModelCounter(gpu.Device{Name: name}))
+	if len(r.Only) > 0 || r.Model != "" && !(gpu.Device{Name: card}).IsModel(r.Model) {
+		return true
+	}
+	// At submission, a model becomes kinds and counters. So does a size or a capability, which asks for no slice.
+	onlySlices := len(r.Kinds) > 0 && !slices.ContainsFunc(r.Kinds, isCard)
+	byModel := r.MinMemoryMiB == 0 && r.MinCapability == 0
+	return byModel && (onlySlices || slices.Contains(r.Counters, place.ModelCounter(gpu.Device{Name: name})))
 }
 
 func (h Hook) announce(l ledger.Lease, request place.Request) {
