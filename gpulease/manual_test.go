@@ -24,6 +24,7 @@ func commandTree() map[string]*kong.Node {
 	var add func(words string, node *kong.Node)
 	add = func(words string, node *kong.Node) {
 		all[words] = node
+		node.Children = slices.DeleteFunc(node.Children, func(child *kong.Node) bool { return child.Hidden })
 		for _, child := range node.Children {
 			add(words+" "+child.Name, child)
 		}

@@ -157,7 +157,8 @@ func TestChoose(t *testing.T) {
 		{"share skips exclusive and lost", plain(3).with(leased, 0).with(exclusive, 0).with(lost, 1).with(runs(5), 2),
 			Request{Count: 1, Share: true}, "2"},
 
-		{"one slice", switched(4).split(1).with(leased, 0), one, "0:1"},
+		{"a whole card first", switched(4).split(1).with(leased, 0), one, "1"},
+		{"one slice", switched(1).split(1).with(leased, 0), one, "0:1"},
 		{"no slices for two", switched(4).split(2), two, "2,3"},
 		{"named slices", switched(4).split(2), Request{Count: 2, Only: []string{"1:6", "mig-0-2"}}, "0:2,1:6"},
 	} {

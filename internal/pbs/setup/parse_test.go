@@ -54,7 +54,9 @@ silent
      resources_available.gpu = 4
 `), "gpu")
 	pbstest.Same(t, hosts, []status.Host{
-		{Name: "a", Problem: "PBS has it as offline", GPUs: []status.Brief{{Label: "0", State: gpu.Free, Model: "T4"}}},
+		{Name: "a", Problem: "PBS has it as offline", GPUs: []status.Brief{
+			{Label: "0", State: gpu.Free, Model: "T4", Holders: []status.BriefHolder{}},
+		}},
 		{Name: "silent", Problem: "it has never reported its GPUs; run gpulease doctor there", GPUs: []status.Brief{}},
 	})
 }
