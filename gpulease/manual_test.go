@@ -24,7 +24,8 @@ func commandTree() map[string]*kong.Node {
 	var add func(words string, node *kong.Node)
 	add = func(words string, node *kong.Node) {
 		all[words] = node
-		node.Children = slices.DeleteFunc(node.Children, func(child *kong.Node) bool { return child.Hidden })
+		// Only the scripts that set-up writes call these two.
+		node.Children = slices.DeleteFunc(node.Children, func(c *kong.Node) bool { return c.Name == "jsv" || c.Name == "pbs-submit" })
 		for _, child := range node.Children {
 			add(words+" "+child.Name, child)
 		}

@@ -158,7 +158,7 @@ func TestChoose(t *testing.T) {
 			Request{Count: 1, Share: true}, "2"},
 
 		{"a whole card first", switched(4).split(1).with(leased, 0), one, "1"},
-		{"one slice", switched(1).split(1).with(leased, 0), one, "0:1"},
+		{"one slice", switched(2).split(2).with(leased, 0), one, "0:1"},
 		{"no slices for two", switched(4).split(2), two, "2,3"},
 		{"named slices", switched(4).split(2), Request{Count: 2, Only: []string{"1:6", "mig-0-2"}}, "0:2,1:6"},
 	} {

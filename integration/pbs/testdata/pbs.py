@@ -21,8 +21,14 @@ class Vnode:
         self.resources_available: Dict[str, object] = {}
 
 
+class Server:
+    def vnodes(self) -> List[Vnode]:
+        return list(current.vnode_list.values())
+
+
 vnode = Vnode
-size = str
+server = Server
+size = select = hold_types = str
 
 
 class Resources:
@@ -32,8 +38,11 @@ class Resources:
     def __str__(self) -> str:
         return self.text
 
-    def __setitem__(self, name: str, value: str) -> None:
-        calls.append("limit " + name + "=" + value)
+    def __getitem__(self, name: str) -> Optional[str]:
+        return dict(pair.partition("=")[::2] for pair in self.text.split(",")).get(name)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        calls.append("limit " + name + "=" + str(value))
 
 
 class Job:
@@ -41,6 +50,7 @@ class Job:
     run_count: int
     Resource_List: "Resources"
     Execution_Time: Optional[int] = None
+    Hold_Types: Optional[str] = None
     alt_id: Optional[str] = None
 
     def __init__(self) -> None:
