@@ -20,7 +20,7 @@ const (
 	// Nothing announces the end of outside use. A process that has died takes a moment to leave its GPU.
 	firstPause    = 40 * time.Millisecond
 	pause         = 2 * time.Second
-	pausePerDepth = 50 * time.Millisecond
+	pausePerDepth = 100 * time.Millisecond
 	// A change of depth is passed on at once up to this depth.
 	toldDepth = 16
 
