@@ -27,7 +27,9 @@ func TestAnInnerQwrapKeepsItsGPUAfterTheOuterEnds(t *testing.T) {
 	equal(t, "double use", w.Doubles(), "")
 
 	// The middle one of three ends. Its sibling must wait for the innermost.
-	w.expect(closing+`rm started; qwrap bash -c 'qwrap bash -c "closing qwrap $work until last; `+await+`"; qwrap --busy fail true; status=$?; touch last; exit $status'`, 75)
+	w.expect(closing+`rm started; qwrap bash -c 'qwrap bash -c "closing qwrap $work until last; `+await+`"; qwrap --busy fail true; status=$?; exit $status'`, 75)
+	w.Signal("last")
+	w.Await("the innermost to end", func() bool { return len(w.Finished()) == 4 })
 }
 
 func TestAClaimAndADrainOutlastAChangeOfSlices(t *testing.T) {
