@@ -51,10 +51,8 @@ func TestRealHook(t *testing.T) {
 			"node1 0,1", "node2 1,2")
 	})
 	c.test("a sister refuses", func(t *testing.T, c cluster) {
-		c.offers("node2", "gpu", "4")
-		c.root("master", "qmgr -c 'set server scheduling=false'")
-		id := c.submit("-l select=1:gpu=1:host=node1+1:gpu=2:gpu_mem=1gb:gpu_type=A100*:host=node2")
-		c.root("master", "qmgr -c 'set server scheduling=true'")
+		defer c.drainOneOfTwoLargeCards("node2")()
+		id := c.submit("-l select=1:gpu=1:host=node1+1:gpu=2:gpu_mem=20gb:host=node2")
 		eventually(t, "the job to be put off", func() bool { return strings.ContainsAny(c.attribute(id, "job_state"), "WH") })
 		equal(t, "its state", c.attribute(id, "job_state"), "W")
 		contains(t, c.attribute(id, "alt_id"), "not started on node2", "need 2 GPUs")
@@ -237,7 +235,7 @@ func commonTests(c cluster) {
 		}
 	})
 	c.test("refused many times", func(t *testing.T, c cluster) {
-		// Each value that the host publishes is enough, but only one card is that large.
+		defer c.drainOneOfTwoLargeCards("node1")()
 		array := c.submit("-J 1-2 -l gpu=2,gpu_mem=20gb,host=node1")
 		tries := fmt.Sprintf("cat /var/spool/pbs/server_logs/* | grep -F '%s;' | grep -c 'Job Run' || true", subjob(array, 1))
 		eventually(t, "25 tries", func() bool {

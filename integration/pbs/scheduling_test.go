@@ -109,8 +109,23 @@ func classicSchedulingTests(c cluster) {
 	})
 }
 
+// drainOneOfTwoLargeCards makes a host refuse gpu=2,gpu_mem=20gb for now, though each value that it publishes is enough.
+// The submission hook is off meanwhile, since its counters would keep such a job away.
+func (c cluster) drainOneOfTwoLargeCards(host string) (undo func()) {
+	path := c.path("gpus/" + host + ".json")
+	c.root(host, "gpulease drain 0")
+	write(c.t, path, strings.Replace(read(path), "15360", "40960", 1))
+	c.root("master", "qmgr -c 'set hook gpulease_submit enabled=false' || true") // the classic scripts have none
+	c.offers(host, "gpu", "3")
+	return func() {
+		c.root(host, "gpulease resume 0")
+		c.root("master", "qmgr -c 'set hook gpulease_submit enabled=true' || true")
+	}
+}
+
 func hookSchedulingTests(c cluster) {
 	c.test("the reason in qstat", func(t *testing.T, c cluster) {
+		defer c.drainOneOfTwoLargeCards("node1")()
 		id := c.submit("-l gpu=2,gpu_mem=20gb,host=node1")
 		c.awaitAttribute(id, "job_state", "W")
 		contains(t, c.alice("qstat -fw "+id), "alt_id = gpulease: not started on node1", "need 2 GPUs (20480 MiB), 1 free")
@@ -119,6 +134,7 @@ func hookSchedulingTests(c cluster) {
 		equal(t, "the reason after a start", c.attribute(id, "alt_id"), "gpulease: started on node1")
 	})
 	c.test("a sister refuses a subjob", func(t *testing.T, c cluster) {
+		defer c.drainOneOfTwoLargeCards("node2")()
 		array := c.submit("-J 1-2 -l select=1:gpu=1:host=node1+1:gpu=2:gpu_mem=20gb:host=node2")
 		eventually(t, "25 refusals", func() bool {
 			equal(t, "the list of held jobs", c.root("master", "qselect -s H"), "")

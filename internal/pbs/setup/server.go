@@ -95,9 +95,6 @@ func (p *planner) planServer() error {
 	if err := p.schedule(needed); err != nil {
 		return err
 	}
-	if p.undo.Closed && p.site.server.Available(p.names.Count()) == "0" {
-		p.qmgr("let GPU jobs start again", "unset server resources_available."+p.names.Count(), func(m *undoRecord) { m.Closed = false })
-	}
 	if before := p.site.server.Values[cycleAttribute]; client.Number(before) > cycleSeconds {
 		p.qmgr("have the scheduler notice soon when a GPU is back", fmt.Sprintf("set server %s=%d", cycleAttribute, cycleSeconds),
 			func(m *undoRecord) { m.Cycle = before })
@@ -110,10 +107,22 @@ func (p *planner) planServer() error {
 		p.installHook()
 		p.planRenaming()
 	}
+	p.planReopening()
 	if p.Split == nil {
 		return nil
 	}
 	return p.planQueues()
+}
+
+// planReopening lets the jobs start that an undo has kept waiting. One that came before the hook would get no GPU.
+func (p *planner) planReopening() {
+	if !p.undo.Closed || p.site.server.Available(p.names.Count()) != "0" {
+		return
+	}
+	if !p.Classic {
+		p.step("wait for the hook to reach the hosts", "", func(ctx context.Context) error { return p.awaitHosts(ctx, p.names.State()) })
+	}
+	p.qmgr("let GPU jobs start again", "unset server resources_available."+p.names.Count(), func(m *undoRecord) { m.Closed = false })
 }
 
 // rememberCounts keeps the counts that the site has set, which the hosts will overwrite.
