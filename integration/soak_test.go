@@ -177,14 +177,14 @@ func (s *soak) judge() {
 	}
 }
 
-// The soak must be able to fail: with a prolog that takes neither the lock nor the gates, jobs meet on a GPU.
+// The soak must be able to fail: with a prolog that sees no lease and takes no gate, jobs meet on a GPU.
 func TestSoakCatchesBrokenLocking(t *testing.T) {
 	t.Parallel()
 	s := startSoak(t)
 	overlay := map[string]map[string]string{"Replace": {}}
 	for file, edits := range map[string][]string{
-		"ledger/store.go": {"lock.Lock()", "error(nil)", "after, err := json.Marshal", "time.Sleep(time.Second / 4); after, err := json.Marshal"},
-		"claim/hold.go":   {"for _, d := range units {", "for _, d := range units[:0] {"},
+		"node/judge.go": {"range f.Ledger.Leases {", "range f.Ledger.Leases[:0] {"},
+		"claim/hold.go": {"for _, d := range units {", "for _, d := range units[:0] {"},
 	} {
 		path := filepath.Join(cluster.Checkout(), "internal", file)
 		source, err := os.ReadFile(path)
@@ -203,7 +203,8 @@ func TestSoakCatchesBrokenLocking(t *testing.T) {
 	s.Check(err)
 	s.Check(os.Rename(s.Path("broken/prolog"), s.Libexec("prolog")))
 	s.Await("the jobs to detect double use", func() bool {
-		s.submit(s.random, 1000)
+		// One cycle sends an array's tasks together, however slow the machine is.
+		s.AwaitEnd(s.Alice().Qsub("-t", "1-4", "-q", "all.q@node1", "-l", "gpu=1", s.Work(), "3"))
 		return s.Doubles() != ""
 	})
 }
