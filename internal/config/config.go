@@ -3,6 +3,8 @@
 package config
 
 import (
+	"path"
+	"slices"
 	"strings"
 	"time"
 )
@@ -84,6 +86,14 @@ type Metrics struct {
 type SGE struct {
 	SlotQueues []string `toml:"slot_queues"`
 	JSV        bool     `toml:"jsv"`
+}
+
+// IsSlotQueue reports whether each slot of a cluster queue is a GPU.
+func (s SGE) IsSlotQueue(queue string) bool {
+	return slices.ContainsFunc(s.SlotQueues, func(glob string) bool {
+		matches, _ := path.Match(glob, queue)
+		return matches
+	})
 }
 
 // Qwrap holds a site's rules for qwrap.

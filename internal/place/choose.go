@@ -23,7 +23,8 @@ func Choose(candidates []gpu.Candidate, r Request) ([]gpu.Device, error) {
 		c := &candidates[i]
 		if r.whyRefused(*c) == "" {
 			usable = append(usable, ranked{&c.Device, r.rank(*c)})
-			byKind[c.Kind()] = append(byKind[c.Kind()], usable[len(usable)-1])
+			kind := c.Kind()
+			byKind[kind] = append(byKind[kind], usable[len(usable)-1])
 		}
 		if c.State == gpu.Free {
 			free = append(free, &c.Device)

@@ -78,12 +78,12 @@ func (c Counter) Covers(d gpu.Device) bool {
 
 // CountOf is the number of units, among those that are given out whole, that a counter covers.
 func (s Stocks) CountOf(c Counter) int {
-	return s.Where(func(stock Stock) bool { return stock.ShareMiB == 0 && c.Covers(stock.Kind.Device()) }).Count()
+	return s.unshared().Where(func(stock Stock) bool { return c.Covers(stock.Kind.Device()) }).Count()
 }
 
 // Counters lists those that tell a host's kinds apart. It is empty for a host with one kind.
 func (s Stocks) Counters() (counters []Counter) {
-	kinds := s.Where(func(stock Stock) bool { return stock.ShareMiB == 0 }).Kinds()
+	kinds := s.unshared().Kinds()
 	if len(kinds) < 2 {
 		return nil
 	}
@@ -111,8 +111,7 @@ func CountersToBook(defined []Counter, hosts []Stocks, r Request) []Counter {
 			if serving.CountOf(c) < serving.Count() {
 				return true
 			}
-			unshared := host.Where(func(s Stock) bool { return s.ShareMiB == 0 })
-			tellsApart = tellsApart || len(serving) > 0 && host.CountOf(c) < unshared.Count()
+			tellsApart = tellsApart || len(serving) > 0 && host.CountOf(c) < host.unshared().Count()
 		}
 		return !tellsApart
 	})

@@ -66,6 +66,13 @@ func (s Stocks) Where(test func(Stock) bool) Stocks {
 	return slices.DeleteFunc(slices.Clone(s), func(stock Stock) bool { return !test(stock) })
 }
 
+// Shared returns the stocks that are set aside for shares.
+func (s Stocks) Shared() Stocks { return s.Where(func(stock Stock) bool { return stock.ShareMiB > 0 }) }
+
+func (s Stocks) unshared() Stocks {
+	return s.Where(func(stock Stock) bool { return stock.ShareMiB == 0 })
+}
+
 // Count is the number of units.
 func (s Stocks) Count() (count int) {
 	for _, stock := range s {
@@ -84,7 +91,7 @@ func (s Stocks) Kinds() (kinds []gpu.Kind) {
 
 // Mixed reports whether a scheduler's counts alone cannot tell if a job fits the host.
 func (s Stocks) Mixed() bool {
-	return len(s.Kinds()) > 1 || s.Where(func(stock Stock) bool { return stock.ShareMiB > 0 }).Count() > 1
+	return len(s.Kinds()) > 1 || s.Shared().Count() > 1
 }
 
 // Serving returns the stocks that could serve a job's request, or nothing if together they could not.
@@ -103,6 +110,14 @@ func (s Stocks) Serving(r Request) Stocks {
 		return nil
 	}
 	return fitting
+}
+
+// ServingOnAny joins the stocks that could serve a request on each of a cluster's hosts.
+func ServingOnAny(hosts []Stocks, r Request) (all Stocks) {
+	for _, host := range hosts {
+		all = append(all, host.Serving(r)...)
+	}
+	return all
 }
 
 // WhyNever says why none of a cluster's hosts could ever meet a job's request, with what they have. It is empty if one could.

@@ -3,7 +3,6 @@ package setup
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -116,13 +115,13 @@ func (p *planner) planQueues() error {
 				q.name)
 		}
 		p.setAttributes("set the limits of "+q.name, "queue", q.name, have, q.attributes, func(m *undoRecord) {
-			limits := map[string]map[string]string{q.name: {}}
-			for _, a := range q.attributes {
-				limits[q.name][a.name] = a.value
+			if m.Limits == nil {
+				m.Limits = map[string]map[string]string{}
 			}
-			delete(m.Limits, q.name)
-			maps.Copy(limits, m.Limits)
-			m.Limits = limits
+			m.Limits[q.name] = map[string]string{}
+			for _, a := range q.attributes {
+				m.Limits[q.name][a.name] = a.value
+			}
 		})
 	}
 	if before := p.site.server.Values["default_queue"]; before != routingQueue {

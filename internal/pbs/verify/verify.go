@@ -73,7 +73,10 @@ func (c cluster) decideJobWide(asked []string) (lines []string, err error) {
 	}
 	for _, field := range fields {
 		name, value, _ := strings.Cut(field, "=")
-		kind := map[bool]string{true: "long", false: "string"}[c.names.Counter(name) != ""]
+		kind := "string"
+		if c.names.Counter(name) != "" {
+			kind = "long"
+		}
 		if !slices.Contains(asked, field) {
 			lines = append(lines, "set\t"+name+"\t"+kind+"\t"+value+"\n")
 		}
@@ -97,10 +100,7 @@ func (c cluster) rewrite(fields []string) ([]string, error) {
 	if why := place.WhyNever(c.hosts, r); why != "" {
 		return nil, errors.New(why)
 	}
-	var fitting place.Stocks
-	for _, host := range c.hosts {
-		fitting = append(fitting, host.Serving(r)...)
-	}
+	fitting := place.ServingOnAny(c.hosts, r)
 	model, err := c.publishedName(r.Model, fitting)
 	if model != r.Model {
 		fields = with(fields, n.Model(), model)

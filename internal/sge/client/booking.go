@@ -3,7 +3,6 @@ package client
 import (
 	"fmt"
 	"math"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,11 +72,11 @@ func (b Booking) Request(cfg config.Config, byDefault func() (Charge, error)) (p
 	if c == (Charge{}) { // Open Cluster Scheduler books a default in place of the requests with a scope
 		amount = b.bookedByScope(names.GPU)
 	}
-	request.Count = max(WholeGPUs(amount), b.slotsIn(cfg.SGE.SlotQueues))
+	request.Count = max(WholeGPUs(amount), b.slotsIn(cfg.SGE.IsSlotQueue))
 	if share, _ := b.Find(names.Share, jobfile.AllTasks); share.Amount > 0 && b.Master && request.Count == 0 {
 		request.Count, request.ShareMiB = 1, ShareMiB(share.Amount)
 	}
-	if zero, named := b.Find(names.GPU, jobfile.AllTasks); request.Count == 0 && (named && zero.Amount == 0 || !b.Master) {
+	if request.Count == 0 && (named && asked.Amount == 0 || !b.Master) {
 		return place.Request{}, nil // the job means to have no GPU here, whatever kind it names
 	}
 	request.Granted = DeviceNames(b.Granted[names.GPU])
@@ -174,11 +173,11 @@ func (b Booking) bookedByScope(name string) (amount float64) {
 	return amount
 }
 
-// slotsIn counts the job's slots in the cluster queues that match a pattern.
-func (b Booking) slotsIn(patterns []string) (slots int) {
+// slotsIn counts the job's slots in the cluster queues that pass a test.
+func (b Booking) slotsIn(counts func(queue string) bool) (slots int) {
 	for _, q := range b.Queues {
 		name, _, _ := strings.Cut(q.Name, "@")
-		if slices.ContainsFunc(patterns, func(glob string) bool { ok, _ := path.Match(glob, name); return ok }) {
+		if counts(name) {
 			slots += q.Slots
 		}
 	}

@@ -80,7 +80,13 @@ func (j *jobHook) acquire(ctx context.Context, job hook.Job, b client.Booking) (
 		return l, j.sendElsewhere(ctx, job, b, err)
 	}
 	again := j.RefusedBefore(job.Job, hook.Shortage)
-	if !mixed && !again || !j.awaitReport(ctx, map[bool]time.Duration{false: quickReports, true: slowReports}[again]) || !refused {
+	reported := false
+	if again {
+		reported = j.awaitReport(ctx, slowReports)
+	} else if mixed {
+		reported = j.awaitReport(ctx, quickReports)
+	}
+	if !reported || !refused {
 		return l, err
 	}
 	job.Request.Others = nil

@@ -26,7 +26,7 @@ const uncounted = 1000
 func withKindComplexes(have client.Complexes, at site) (wanted client.Complexes, changed []string) {
 	var entries client.Complexes
 	for _, h := range at.hosts {
-		if slices.ContainsFunc(h.report.stocks, func(s place.Stock) bool { return s.ShareMiB > 0 }) {
+		if len(h.report.stocks.Shared()) > 0 {
 			entries = append(entries, client.Consumable(at.names.Share, "MEMORY", client.PerJob))
 		}
 		for _, counter := range h.report.stocks.Counters() {

@@ -91,6 +91,7 @@ func (at site) isUncounted(h execHost) bool {
 // checkLabels finds values set by hand for the complexes that the sensor reports. The scheduler
 // goes by the label, and the prolog by the card, so a job that asks for the label is sent back for ever.
 func (f *findings) checkLabels(at site, h execHost) {
+	own := at.ownValues(h)
 	for _, name := range at.names.Reported() {
 		check := func(kind, place, value string) {
 			isTrue := name == at.names.Model && len(h.report.GPUs) > 0 &&
@@ -104,7 +105,7 @@ func (f *findings) checkLabels(at site, h execHost) {
 			}
 		}
 		check("exechost", "global", at.globalCapacities.Get(name))
-		if at.ownValues(h)[name] == "" {
+		if own[name] == "" {
 			check("exechost", h.name, h.capacities.Get(name))
 		}
 		for _, q := range h.queues {

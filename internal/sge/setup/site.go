@@ -2,7 +2,6 @@ package setup
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -163,12 +162,7 @@ func (h execHost) isNew() bool {
 	return !slices.ContainsFunc(h.queues, func(q queue) bool { return isOurHook(h.setting(q, "prolog")) })
 }
 
-func (h execHost) isSlotQueue(q queue) bool {
-	return slices.ContainsFunc(h.config.SGE.SlotQueues, func(glob string) bool {
-		matches, _ := path.Match(glob, q.name)
-		return matches
-	})
-}
+func (h execHost) isSlotQueue(q queue) bool { return h.config.SGE.IsSlotQueue(q.name) }
 
 // slots is how many slots a queue can fill on the host.
 func (h execHost) slots(q queue) float64 {

@@ -79,9 +79,7 @@ func (c Cluster) needsHosts(job Job) bool {
 
 // Decide refuses a job that no host can meet. Where hosts are mixed, it adds what tells the scheduler which of them can now.
 func (c Cluster) Decide(job Job) Verdict {
-	hasShares := func(host place.Stocks) bool {
-		return slices.ContainsFunc(host, func(s place.Stock) bool { return s.ShareMiB > 0 })
-	}
+	hasShares := func(host place.Stocks) bool { return len(host.Shared()) > 0 }
 	if c.Complexes.Find(c.Names.Share) != nil && !slices.ContainsFunc(c.Hosts, hasShares) {
 		c.Names.Share = "" // that complex is the site's own
 	}
@@ -97,13 +95,13 @@ func (c Cluster) Decide(job Job) Verdict {
 	if why := place.WhyNever(c.Hosts, r); why != "" {
 		return Verdict{Refusal: why}
 	}
-	var fitting place.Stocks
-	for _, host := range c.Hosts {
-		fitting = append(fitting, host.Serving(r)...)
-	}
+	fitting := place.ServingOnAny(c.Hosts, r)
 	hard := job.Hard
 	if c.needsPattern(r) {
-		name := map[bool]string{true: n.Kinds, false: n.Offer}[job.Lasting]
+		name := n.Offer
+		if job.Lasting {
+			name = n.Kinds
+		}
 		hard = hard.With(n.Model, "").With(n.Kinds, "").With(n.Offer, "").With(name, place.Pattern(c.Hosts, r))
 	}
 	if !job.NoCounters {
