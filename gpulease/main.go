@@ -23,11 +23,12 @@ type cli struct {
 	Status  statusCmd  `cmd:"" help:"Show this host's GPUs, or the whole cluster's."`
 	Env     envCmd     `cmd:"" help:"Print a job's GPU variables, for eval."`
 	Usage   usageCmd   `cmd:"" help:"Report GPU-hours, efficiency, waiting and turnaround time."`
-	Setup   setupCmd   `cmd:"" help:"Set up a scheduler. Without --apply, only print the plan."`
+	Setup   setupCmd   `cmd:"" help:"Set up a scheduler or a shared machine. Without --apply, only print the plan."`
 	Doctor  doctorCmd  `cmd:"" help:"Check this host and the cluster, and print the fix for each finding."`
 	Drain   drainCmd   `cmd:"" help:"Take GPUs out of service. Jobs that hold them run on."`
 	Resume  resumeCmd  `cmd:"" help:"Put drained, quarantined or faulty GPUs back into service."`
-	Release releaseCmd `cmd:"" help:"Drop the lease of a job that has ended."`
+	Release releaseCmd `cmd:"" help:"End a qwrap command's claim, or drop the lease of a job that has ended."`
+	Reserve reserveCmd `cmd:"" help:"Keep GPUs for a user or a group. Without arguments, list the reservations."`
 
 	JSV        jsvCmd        `cmd:"" name:"jsv" hidden:"" help:"Check a job's request, for the script that setup sge writes."`
 	PBSSubmit  pbsSubmitCmd  `cmd:"" name:"pbs-submit" hidden:"" help:"Check a job's request, for the hook that setup pbs writes."`

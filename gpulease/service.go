@@ -1,13 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
 
-	"github.com/gpulease/gpulease/internal/hook"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -45,13 +43,9 @@ func service(a *app, names []string, change func(n *node.Node, view, named node.
 	if err != nil {
 		return err
 	}
-	var devices node.View
-	for name := range strings.SplitSeq(strings.Join(names, ","), ",") {
-		named, err := view.Named(name)
-		if err != nil {
-			return err
-		}
-		devices = append(devices, named...)
+	devices, err := view.NamedBy(names)
+	if err != nil {
+		return err
 	}
 	if err := change(n, view, devices); err != nil {
 		return needsRoot(err)
@@ -66,29 +60,6 @@ func service(a *app, names []string, change func(n *node.Node, view, named node.
 			state = strings.TrimSuffix(string(now[0].State)+": "+now[0].Reason, ": ")
 		}
 		fmt.Fprintf(a.stdout, "GPU %s is %s\n", d.Label(), text.Plain(state))
-	}
-	return nil
-}
-
-type releaseCmd struct {
-	Job   string `arg:"" help:"The job, as status shows it. A job number stands for all of its tasks."`
-	Force bool   `help:"Also if the job still runs. Another job may then get its GPUs."`
-}
-
-func (c *releaseCmd) Run(a *app) error {
-	n, err := node.Open()
-	if err != nil {
-		return err
-	}
-	revoked, err := hook.Hook{Node: n}.Revoke(a.ctx, c.Job, c.Force)
-	if err != nil {
-		return needsRoot(err)
-	}
-	if len(revoked) == 0 {
-		fmt.Fprintf(a.stdout, "job %s holds nothing on %s\n", text.Plain(c.Job), n.Store.Host)
-	}
-	for _, l := range revoked {
-		fmt.Fprintf(a.stdout, "job %s is released; it had GPU %s\n", l.Job, cmp.Or(l.Assignment.Labels.String(), "none"))
 	}
 	return nil
 }

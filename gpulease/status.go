@@ -82,7 +82,7 @@ func (c *statusCmd) look(a *app, n *node.Node) (table, error) {
 	if !c.Cluster {
 		p, probeErr := n.Probe(a.ctx, probe.Full)
 		facts, err := n.Gather(p.GPUs)
-		report := status.Describe(n, node.Judge(facts, n.Config), facts.Gates)
+		report := status.Describe(n, node.Judge(facts, n.Config), facts)
 		report.NameWaiters(status.NewClaimants(n.Gates, facts.Gates))
 		return report, cmp.Or(probeErr, err)
 	}

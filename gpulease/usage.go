@@ -4,13 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime/debug"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/usage"
 )
 
 type usageCmd struct {
-	By    usage.By `enum:"job,user,host" default:"job" help:"Give a row to each job, user or host."`
+	By    usage.By `enum:"job,user,host,project,account,group,queue,model,month" default:"job" help:"Give a row to each job, user, host, project, account, group, queue, model or month."`
 	Since string   `placeholder:"WHEN" help:"Only jobs that ended at or after this: an age such as 30d, or a date such as 2026-03-01."`
 	Until string   `placeholder:"WHEN" help:"Only jobs that ended before this."`
 	User  []string `placeholder:"NAME" help:"Only these users' jobs."`
@@ -24,22 +28,24 @@ func (c *usageCmd) Run(a *app) error {
 	if err != nil {
 		return err
 	}
-	history, err := c.read(a, filter)
+	history, err := readUsage(a, c.Paths, filter)
 	if err != nil {
 		return err
 	}
 	for _, problem := range history.Problems {
 		fmt.Fprintln(a.stderr, "gpulease:", problem)
 	}
-	report := history.Report(c.By)
+	report := history.Report(c.By, time.Local)
 	switch {
 	case c.CSV:
 		return report.WriteCSV(a.stdout)
 	case c.JSON:
 		return report.WriteJSON(a.stdout)
-	case len(report.Rows) == 0:
-		fmt.Fprintln(a.stderr, "gpulease: no records found; each GPU host writes them to its data_dir as jobs end, "+
-			"so name those directories or copies of them")
+	case report.Total.Jobs == 0:
+		fmt.Fprintln(a.stderr, "gpulease: no records found")
+	}
+	if len(c.Paths) == 0 {
+		hintAtRecords(a, report.Total.Jobs)
 	}
 	return report.WriteTable(a.stdout)
 }
@@ -47,13 +53,13 @@ func (c *usageCmd) Run(a *app) error {
 func (c *usageCmd) filter(now time.Time) (f usage.Filter, err error) {
 	f.Users = c.User
 	if c.Since != "" {
-		f.Since, err = usage.ParseTime(c.Since, now)
+		f.Since, err = config.ParsePast(c.Since, now)
 		if err != nil {
 			return f, fmt.Errorf("--since: %w", err)
 		}
 	}
 	if c.Until != "" {
-		f.Until, err = usage.ParseTime(c.Until, now)
+		f.Until, err = config.ParsePast(c.Until, now)
 		if err != nil {
 			return f, fmt.Errorf("--until: %w", err)
 		}
@@ -64,17 +70,52 @@ func (c *usageCmd) filter(now time.Time) (f usage.Filter, err error) {
 	return f, nil
 }
 
-func (c *usageCmd) read(a *app, filter usage.Filter) (*usage.History, error) {
-	if len(c.Paths) > 0 {
-		return usage.Read(c.Paths, filter)
+// readUsage reads the paths or, if there are none, all that this host knows.
+func readUsage(a *app, paths []string, filter usage.Filter) (*usage.History, error) {
+	debug.SetGCPercent(50) // nearly all that stays has no pointers, so collecting is cheap
+	history := &usage.History{Filter: filter}
+	for _, path := range paths {
+		if err := history.Read(path); err != nil {
+			return nil, err
+		}
 	}
-	cfg, err := a.config()
+	if len(paths) > 0 {
+		return history, nil
+	}
+	n, err := node.Open()
 	if err != nil {
 		return nil, err
 	}
-	history, err := usage.Read([]string{string(cfg.DataDir)}, filter)
-	if errors.Is(err, fs.ErrNotExist) { // no job has ended here yet
-		return &usage.History{}, nil
+	// What runs comes first. A job that ends meanwhile is then in the files.
+	gates, stored, _ := n.Holdings()
+	for _, r := range usage.Running(n.Store.Host, stored, time.Now()) {
+		history.Add(r)
 	}
-	return history, err
+	for _, d := range n.Gates.Details(gates.UsageGates()...) {
+		history.AddLine(d.Usage, d.Peer.UID)
+	}
+	for _, dir := range append(n.AllDataDirs(), n.UserDirs(a.environ)...) {
+		if err := history.Read(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return history, nil
+}
+
+// hintAtRecords says how to get the records that this host lacks.
+func hintAtRecords(a *app, jobs int) {
+	n, err := node.Open()
+	if err != nil {
+		return
+	}
+	stored, _ := n.Store.Read()
+	inCluster := !stored.Missing || findScheduler(a, n.Config) != nil
+	switch {
+	case inCluster && jobs == 0:
+		fmt.Fprintf(a.stderr, "gpulease: each GPU host writes its records to its own %s. To see them here, set data_dir in %s to "+
+			"a directory that all hosts share. Or copy each host's directory here, and name the copies: gpulease usage DIRECTORY\n",
+			n.Store.DataDir, n.Tree.Config())
+	case !inCluster && !files.IsShared(usage.UsersDir(n.Store.DataDir)):
+		fmt.Fprintln(a.stderr, "gpulease: other users' qwrap commands are recorded here only after root has run: gpulease setup host --apply")
+	}
 }

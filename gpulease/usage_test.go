@@ -13,14 +13,14 @@ func TestUsageCommandLine(t *testing.T) {
 		stdout, stderr string
 	}{
 		{sample, 0, "3 jobs", ""},
-		{"--by user --csv --user carol,bob " + sample, 0, "turnaround_seconds\nbob,1,0.5,,,,,\n", ""},
-		{"--by host --json --since 2026-03-15 " + sample, 0, `"gpu_hours": 1,`, ""},
+		{"--by user --csv --user carol,bob " + sample, 0, "running\nbob,1,0.5,,,,,,,,0\n", ""},
+		{"--by host --json --since 2026-03-15 " + sample, 0, `"gpu_hours":1,`, ""},
 		{"--until 2026-01 " + sample, 0, "0 jobs", "no records found"},
 		{sample + " usage.go", 0, "3 jobs", "usage.go: skipped"},
 		{"missing", 1, "", "missing: no such file"},
 		{"--since soon " + sample, 1, "", `--since: "soon" is no time`},
 		{"--since 1d --until 2d " + sample, 1, "", "swap them"},
-		{"--by queue", 2, "", `"job","user","host"`},
+		{"--by colour", 2, "", `"job","user","host"`},
 		{"--csv --json", 2, "", "can't be used together"},
 	} {
 		var stdout, stderr strings.Builder

@@ -86,7 +86,7 @@ func TestWaitersThatDoNotTakeTheirTurnHoldNobodyUp(t *testing.T) {
 	})
 	for name, gates := range map[string][]string{
 		"it is a name of an earlier release, with nothing behind it": {"line/0/1/1"},
-		"it answers, but sees the GPUs otherwise":                    {"slices/0/0", "line/0/1/1"},
+		"it answers, but sees the GPUs otherwise":                    {fmt.Sprintf("line/0.%s.0.0/1/1", strconv.FormatInt(int64(os.Geteuid()), 36))},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -95,7 +95,7 @@ func TestWaitersThatDoNotTakeTheirTurnHoldNobodyUp(t *testing.T) {
 				gate, err := w.gates().Bind(name)
 				w.Check(err)
 				defer gate.Close()
-				claim.Serve(gate, func() (int, bool) { return 0, true })
+				claim.Serve(gate, claim.Answers{Number: func() (int, bool) { return 0, true }})
 			}
 			waiter := w.queue("", 2)
 			contains(t, waiter.output(), "kept for number 1")

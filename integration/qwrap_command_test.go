@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/sys/proc"
-	"github.com/gpulease/gpulease/internal/wrap"
 )
 
 // eachWay runs a test with qwrap becoming the command, and with qwrap as its parent.
@@ -70,7 +70,7 @@ func (w workstation) keeperOf(pid int) (keeper proc.Process) {
 		return slices.ContainsFunc(proc.All(), func(p proc.Process) bool {
 			keeper = p
 			args := proc.Arguments(p.PID)
-			return p.Session == p.PID && len(args) > 2 && args[0] == w.Bin("qwrap") && args[1] == wrap.KeeperFlag && strings.HasPrefix(args[2], fmt.Sprint(pid, ","))
+			return p.Session == p.PID && len(args) > 2 && args[0] == w.Bin("qwrap") && args[1] == claim.KeeperFlag && strings.HasPrefix(args[2], fmt.Sprint(pid, ","))
 		})
 	})
 	return keeper
@@ -85,7 +85,7 @@ func TestQwrapClaimLastsWhileTheCommandLives(t *testing.T) {
 			w.Check(err)
 			command, err := proc.Stat(pid)
 			w.Check(err)
-			t.Cleanup(func() { _ = command.Kill() })
+			t.Cleanup(func() { _ = command.Signal(syscall.SIGKILL) })
 			return s, pid
 		}
 		end := func(s *started, pid int) {
@@ -112,7 +112,7 @@ func TestQwrapClaimLastsWhileTheCommandLives(t *testing.T) {
 
 		s, pid = begin("")
 		keeper = w.keeperOf(pid)
-		w.Check(keeper.Kill())
+		w.Check(keeper.Signal(syscall.SIGKILL))
 		w.Await("the keeper's end", func() bool { return !keeper.Alive() })
 		end(s, pid)
 	})

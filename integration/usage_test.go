@@ -56,7 +56,7 @@ func TestUsageOverTwoHosts(t *testing.T) {
 	contains(t, bob.Log(brief), "gpulease: GPU 0 (Tesla T10): held ", "mean utilisation unknown", "energy unknown\n")
 	equal(t, "the log of a job without GPUs", bob.Log(cpu), "")
 
-	var report usage.Report
+	var report usageReport
 	c.Await("both records", func() bool {
 		c.Check(json.Unmarshal([]byte(alice.Must("gpulease", "usage", "--json", "--since", "1h")), &report))
 		return len(report.Rows) >= 2
@@ -104,4 +104,10 @@ func TestAFullDataDirFailsNoJob(t *testing.T) {
 	if report := recorded(); strings.Contains(report, "damaged") {
 		t.Errorf("the full disk left damage:\n%s", report)
 	}
+}
+
+// usageReport is what gpulease usage --json prints.
+type usageReport struct {
+	Rows  []usage.Row
+	Total usage.Row
 }

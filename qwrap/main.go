@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/node"
 	pbsqwrap "github.com/gpulease/gpulease/internal/pbs/qwrap"
 	sgeqwrap "github.com/gpulease/gpulease/internal/sge/qwrap"
@@ -27,11 +28,11 @@ func main() {
 }
 
 func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) error {
-	w := wrap.Wrapper{Environ: environ, Log: &wrap.Log{Out: stderr}, Schedulers: []wrap.Scheduler{
+	w := wrap.Wrapper{Environ: environ, Out: stdout, Log: &wrap.Log{Out: stderr}, Schedulers: []wrap.Scheduler{
 		sgeqwrap.Scheduler{Environ: environ},
 		&pbsqwrap.Scheduler{Environ: environ},
 	}}
-	if len(args) > 0 && args[0] == wrap.KeeperFlag {
+	if len(args) > 0 && args[0] == claim.KeeperFlag {
 		return w.Keep(ctx, args[1:])
 	}
 	if len(args) > 0 && args[0] == sgeqwrap.StartFlag {
@@ -40,24 +41,33 @@ func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) 
 	if os.Getpid() == 1 {
 		return w.RunAsInit(os.Args)
 	}
-	in, err := cli.Parse(args, stdout)
+	if len(args) > 1 && args[0] == claim.DetachedFlag {
+		return w.RunDetached(args[1], func(w wrap.Wrapper) error { return obey(ctx, w, args[2:]) })
+	}
+	return obey(ctx, w, args)
+}
+
+// obey does what a user's command line says.
+func obey(ctx context.Context, w wrap.Wrapper, args []string) error {
+	in, err := cli.Parse(args, w.Out)
 	switch {
 	case errors.Is(err, cli.ErrDone):
 		return nil
 	case err != nil:
 		return &wrap.Exit{Status: wrap.StatusUsage, Err: fmt.Errorf("%w (see qwrap --help)", err)}
-	case in.Submit:
-		return wrap.Submit(ctx, w.Schedulers, in.Flags, in.Command)
 	}
 	w.Options = in.Options
 	w.Node, err = node.Open()
-	if err != nil {
+	switch {
+	case err != nil:
 		return &wrap.Exit{Status: wrap.StatusUsage, Err: err}
-	}
-	if !in.Inside {
+	case in.Submit:
+		return w.Submit(ctx, in.Flags)
+	case in.Manage != nil:
+		return in.Manage(w)
+	case !in.Inside:
 		return w.Run(ctx)
-	}
-	if !w.Inside() {
+	case !w.Inside():
 		return &wrap.Exit{Status: 1}
 	}
 	return nil

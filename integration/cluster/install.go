@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/install"
@@ -71,6 +73,11 @@ func Install(t testing.TB, count int, settings string) *Installation {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
+		awaitKeepers(filepath.Join(dir, "state", install.Host()))
+		own, _ := filepath.Glob(fmt.Sprintf("/var/tmp/gpulease-*-%08x", crc32.ChecksumIEEE([]byte(filepath.Join(dir, "state", install.Host())))))
+		for _, userDir := range own { // of the users without a home
+			_ = os.RemoveAll(userDir)
+		}
 		if t.Failed() && os.Getenv("GPULEASE_KEEP") != "" {
 			t.Log("kept", dir)
 		} else if err := os.RemoveAll(dir); err != nil {
@@ -84,6 +91,15 @@ func Install(t testing.TB, count int, settings string) *Installation {
 	in.SetGPUs(install.Host(), GPUs(install.Host(), count))
 	in.WriteWork()
 	return in
+}
+
+// awaitKeepers gives the keepers of ended commands a moment to write their records.
+func awaitKeepers(stateDir string) {
+	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if gates, _ := claim.ForHost(stateDir).List(); len(gates.UsageGates()) == 0 {
+			return
+		}
+	}
 }
 
 // Reinstall puts the built files into place, as an upgrade does.

@@ -20,6 +20,7 @@ type Mode int
 // The modes.
 const (
 	Alone   Mode = iota
+	Private      // alone, and refusing guests
 	Sharing      // alone if the unit is free, and else as a guest
 	Guest        // beside whoever holds it
 	Grant        // as a hook, until its lease is in the ledger
@@ -29,6 +30,7 @@ const (
 type Hold struct {
 	Gate, Unit string
 	Grant      bool
+	Private    bool
 	Share      gpu.Share
 	card       string // in short; empty for a whole card, and in earlier releases
 }
@@ -41,7 +43,7 @@ func (l List) Holds() (holds []Hold) {
 	for name := range l {
 		kind, rest, _ := strings.Cut(name, "/")
 		switch kind {
-		case "claim", "line", "slices", "keeper", "job", "name", "hooks", admission:
+		case "claim", "line", "turn", "private", "keeper", "usage", "job", "name", "hooks", admission:
 		case "card":
 			card, gate, _ := strings.Cut(rest, "/")
 			cards[gate] = card
@@ -54,7 +56,7 @@ func (l List) Holds() (holds []Hold) {
 		}
 	}
 	for i, h := range holds {
-		holds[i].card = cards[strings.TrimPrefix(h.Gate, "grant/")]
+		holds[i].card, holds[i].Private = cards[strings.TrimPrefix(h.Gate, "grant/")], l.Has("private/"+h.Gate)
 	}
 	slices.SortFunc(holds, func(a, b Hold) int { return cmp.Compare(a.Gate, b.Gate) })
 	return holds
@@ -111,6 +113,11 @@ func (g Gates) Hold(units []gpu.Device, mode Mode, share gpu.Share) (bound Bound
 
 func (g Gates) hold(bound Bound, d gpu.Device, mode Mode, share gpu.Share) error {
 	name, err := d.ID(), ErrTaken
+	if mode == Private && share.MiB == 0 { // first, so that no guest sees the unit's gate without it
+		if err := bound.Add(g, "private/"+name); err != nil {
+			return err
+		}
+	}
 	if mode != Guest && share.MiB == 0 {
 		err = bound.Add(g, name)
 	}

@@ -3,6 +3,7 @@ package claim
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -12,15 +13,18 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/watch"
 )
 
-// Only the front of the line watches the GPUs. A waiter whose units are all wanted by earlier ones sleeps,
-// connected to the nearest of those. Its depth is one more than theirs, and 0 at the front.
+// Each user's waiters form a chain, and only its front watches the GPUs. A waiter whose units are all wanted by earlier ones
+// of its user sleeps, connected to the nearest of those. Its depth is one more than theirs, and 0 at the front.
 // Depth 1 looks at the GPUs too, to notice a waiter that leaves them unused.
 // The deeper ones only ask, ever more rarely, whether the waiter before them still answers.
+// When a GPU comes free, the fronts of all users look, and those whose turn it is not leave it alone.
 const (
 	// Nothing announces the end of outside use. A process that has died takes a moment to leave its GPU.
 	firstPause    = 40 * time.Millisecond
 	pause         = 2 * time.Second
 	pausePerDepth = 100 * time.Millisecond
+	// pausePerRival lets the waiter whose turn it probably is look first.
+	pausePerRival = 20 * time.Millisecond
 	// A change of depth is passed on at once up to this depth.
 	toldDepth = 16
 
@@ -38,19 +42,32 @@ type Situation struct {
 	// Holders lists, by unit, the gates that hold it. Leased marks those that the ledger holds.
 	Holders map[string][]string
 	Leased  map[string]bool
+	// Open marks the units that have room for it, and Own those that are reserved for its user alone.
+	Open, Own map[string]bool
 	// Special is set when something may serve this qwrap that serves no earlier one, so that it must not sleep.
 	Special bool
+
+	Fair bool
+	// Held is what each user holds, by uid. Most is how much its own may hold when it starts, if there is a limit.
+	Held map[int]int
+	Most *int
 }
 
 // Line is one qwrap's part in the line.
 type Line struct {
 	Gates    Gates
-	Ticket   Ticket
+	Waiter   Waiter
+	Details  Details
 	StateDir string
 	Place    int // from 1
 
 	latest Situation
-	ahead  map[string]Waiter // by unit, the nearest earlier waiter that wants it
+	order  Order
+	turn   turn
+	// By unit, ahead holds the nearest earlier waiter of the same user that wants it. Where there is none,
+	// rivals holds the waiter of another user whose turn it is.
+	ahead, rivals map[string]Waiter
+	rank          int // the fewest other users that come first for a wanted unit
 	// ready holds, for earlier waiters, since when enough GPUs have been free for them.
 	ready map[Ticket]time.Time
 	links map[string]*Link // by gate
@@ -67,58 +84,143 @@ type Line struct {
 	busySince atomic.Int64 // as uptime; 0 while it sleeps
 }
 
-// Kept returns, by identity, the units that are left to earlier waiters, each with the reason.
+// anyUnit stands for the units of a waiter that wants none for now, as when all are reserved.
+const anyUnit = ""
+
+// Kept returns, by identity, the units that are left to other waiters, each with the reason.
 func (l *Line) Kept(now Situation) map[string]string {
 	if l.links == nil {
 		l.links, l.events = map[string]*Link{}, make(chan struct{}, 1)
 	}
-	l.latest = now
+	l.latest, l.Waiter = now, l.Waiter.Wanting(now.Count, now.Wanted)
 	l.dropLinks(func(_ string, link *Link) bool { return link.Closed() })
-	earlier := slices.DeleteFunc(now.Gates.Waiters(), func(w Waiter) bool { return w.Ticket >= l.Ticket })
-	l.Place = len(earlier) + 1
-	l.findAhead(l.withoutLate(earlier))
+	l.findOrder()
+	l.findAhead(l.withoutLate(l.order.before(l.Waiter)))
 
+	line := l.order.Expected()
+	number := func(w Waiter) int {
+		return slices.IndexFunc(line, func(other Waiter) bool { return other.Ticket == w.Ticket }) + 1
+	}
+	l.Place = number(l.Waiter)
 	kept := map[string]string{}
-	for id, w := range l.ahead {
-		if w.enough(now.InService) {
-			kept[id] = fmt.Sprintf("kept for number %d in line", slices.Index(earlier, w)+1)
+	for _, waiters := range []map[string]Waiter{l.ahead, l.rivals} {
+		for id, w := range waiters {
+			if w.enough(now.InService) {
+				kept[id] = fmt.Sprintf("kept for number %d in line", number(w))
+			}
 		}
 	}
+	hasOne := slices.ContainsFunc(now.Wanted, func(d gpu.Device) bool { return now.Open[d.ID()] && kept[d.ID()] == "" })
+	l.turn.gathering = (l.turn.gathering || hasOne) && now.Count > 1 && l.Waiter.enough(now.InService) && !l.order.atLimit(l.Waiter)
 	return kept
+}
+
+// LatestStart is Order.LatestStart for this qwrap, by the situation that Kept was last given.
+func (l *Line) LatestStart(slots []Slot, now time.Time) time.Time {
+	return l.order.LatestStart(l.Waiter, slots, now)
+}
+
+// findOrder puts this qwrap among the waiters, as it stands now.
+func (l *Line) findOrder() {
+	now, own := l.latest, l.Waiter
+	if held := now.Held[own.UID]; held != l.turn.held || l.turn.since == 0 {
+		l.turn.held, l.turn.since = held, proc.Uptime()
+	}
+	l.turn.most = *cmp.Or(now.Most, new(noLimit))
+	waiters, turns := now.Gates.Waiters(), now.Gates.turns()
+	i, shown := slices.BinarySearchFunc(waiters, own.Ticket, func(w Waiter, t Ticket) int { return cmp.Compare(w.Ticket, t) })
+	if !shown {
+		waiters = slices.Insert(waiters, i, own)
+	}
+	waiters[i], turns[own.Ticket] = own, l.turn
+	l.order = newOrder(waiters, turns, now.Held, now.Fair)
 }
 
 // withoutLate leaves out the waiters that have not taken their turn. It also leaves out those that wait
 // for a repair, unless this qwrap waits for the same one.
 func (l *Line) withoutLate(earlier []Waiter) []Waiter {
-	before, own := l.ready, NewWaiter(l.Ticket, l.latest.Count, l.latest.Wanted)
+	before := l.ready
 	l.ready = map[Ticket]time.Time{}
-	return slices.DeleteFunc(slices.Clone(earlier), func(w Waiter) bool {
-		if !w.enough(l.latest.Free) {
-			return !w.enough(l.latest.InService) && !w.servedBefore(own)
+	// By unit, the first waiter that it is kept for. That user's later waiters have their turn too, unless it needs more units.
+	firstOf, gathered := map[string]Waiter{}, map[string]bool{}
+	return slices.DeleteFunc(earlier, func(w Waiter) bool {
+		if !w.enough(l.latest.InService) {
+			return w.UID != l.Waiter.UID || !w.servedBefore(l.Waiter)
 		}
-		l.ready[w.Ticket] = cmp.Or(before[w.Ticket], time.Now())
-		return time.Since(l.ready[w.Ticket]) > turnTime
+		free := slices.DeleteFunc(slices.Clone(l.latest.Free), func(d gpu.Device) bool {
+			first, kept := firstOf[d.ID()]
+			return !w.Wants(d) || gathered[d.ID()] || kept && first.UID != w.UID
+		})
+		ready := len(free) >= w.Count && !l.order.atLimit(w) && (w.UID != l.Waiter.UID || !l.order.atLimit(l.Waiter))
+		if ready {
+			l.ready[w.Ticket] = cmp.Or(before[w.Ticket], time.Now())
+		}
+		if ready && time.Since(l.ready[w.Ticket]) > turnTime {
+			return true
+		}
+		for _, d := range free {
+			firstOf[d.ID()], gathered[d.ID()] = w, !ready
+		}
+		return false
 	})
 }
 
-// findAhead finds, for each wanted unit, the nearest of the waiters that wants it and answers.
-func (l *Line) findAhead(waiters []Waiter) {
-	slices.Reverse(waiters)
+// findAhead finds, for each wanted unit, the waiter that comes before this one and answers.
+func (l *Line) findAhead(earlier []Waiter) {
+	others := slices.DeleteFunc(slices.Clone(earlier), func(w Waiter) bool { return w.UID == l.Waiter.UID })
+	own := slices.DeleteFunc(earlier, func(w Waiter) bool { return w.UID != l.Waiter.UID })
+	slices.Reverse(own)
 	l.silent = map[string]bool{}
 	for more := 16; ; more *= 16 {
-		l.ahead = map[string]Waiter{}
+		l.ahead, l.rivals = map[string]Waiter{}, map[string]Waiter{}
+		note := func(into map[string]Waiter, id string, among []Waiter, test func(Waiter) bool) bool {
+			i := slices.IndexFunc(among, test)
+			if i >= 0 {
+				into[id] = among[i]
+			}
+			return i >= 0
+		}
 		for _, d := range l.latest.Wanted {
-			if i := slices.IndexFunc(waiters, func(w Waiter) bool { return w.Wants(d) && l.mayAnswer(w) }); i >= 0 {
-				l.ahead[d.ID()] = waiters[i]
+			if !note(l.ahead, d.ID(), own, func(w Waiter) bool { return w.Wants(d) && l.mayAnswer(w) }) && !l.latest.Own[d.ID()] {
+				note(l.rivals, d.ID(), others, func(w Waiter) bool { return w.Wants(d) && (!l.latest.Open[d.ID()] || l.mayAnswer(w)) })
 			}
 		}
-		if l.awaitAnswers() {
-			return
+		if len(l.latest.Wanted) == 0 {
+			note(l.ahead, anyUnit, own, func(w Waiter) bool { return w.cards == 0 && l.mayAnswer(w) })
 		}
-		for _, w := range waiters[:min(more, len(waiters))] { // a whole sweep may be stopped, so ask many at once
-			l.mayAnswer(w)
+		if l.awaitAnswers() {
+			break
+		}
+		for _, w := range slices.Concat(own[:min(more, len(own))], others[:min(more, len(others))]) {
+			l.mayAnswer(w) // a whole sweep may be stopped, so ask many at once
 		}
 	}
+	l.rank = l.countRivals(others)
+}
+
+func (l *Line) countRivals(others []Waiter) int {
+	fewest := len(others)
+	for _, d := range l.latest.Wanted {
+		users := map[int]bool{}
+		for _, w := range others {
+			if w.Wants(d) && !users[w.UID] && !l.silent[w.Gate()] {
+				users[w.UID] = true
+			}
+		}
+		fewest = min(fewest, len(users))
+	}
+	return min(fewest, len(l.order.users))
+}
+
+// awaited lists the waiters whose answers this qwrap relies on.
+func (l *Line) awaited() []Waiter {
+	waiters := slices.Collect(maps.Values(l.ahead))
+	for id, w := range l.rivals {
+		if l.latest.Open[id] {
+			waiters = append(waiters, w)
+		}
+	}
+	return waiters
 }
 
 // mayAnswer connects to a waiter, and reports false once it is known not to answer.
@@ -141,7 +243,7 @@ func (l *Line) mayAnswer(w Waiter) bool {
 
 // awaitAnswers reports whether each waiter ahead has answered in time.
 func (l *Line) awaitAnswers() bool {
-	for _, w := range l.ahead {
+	for _, w := range l.awaited() {
 		for link := l.links[w.Gate()]; !w.old; {
 			if _, given := link.Answer(); given {
 				break
@@ -187,5 +289,5 @@ func (l *Line) Leave() {
 	if l.ledger != nil {
 		go l.ledger.Close() // the kernel takes milliseconds to end a watch
 	}
-	l.own, l.server, l.ledger, l.ahead, l.shown = nil, nil, nil, nil, ""
+	l.own, l.server, l.ledger, l.ahead, l.rivals, l.shown, l.turn = nil, nil, nil, nil, nil, "", turn{}
 }

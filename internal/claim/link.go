@@ -2,6 +2,7 @@ package claim
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -12,8 +13,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A gate's holder answers each byte that it is sent with a number: a waiter with its depth in the line,
-// and a keeper with the process that holds the claim. Earlier releases close the connection instead.
+// A gate's holder answers each byte that it is sent. Earlier releases close the connection instead.
+const (
+	askNumber  = '?'
+	askDetails = 'd'
+)
+
+// Answers is what a gate's holder says. It is silent where one is nil.
+type Answers struct {
+	// Number is a waiter's depth in the line, or the process that holds a keeper's claim. It may return false for silence.
+	Number  func() (int, bool)
+	Details func() Details
+}
 
 // Server accepts the connections to a gate. Without one, even closed connections would fill the gate's backlog.
 type Server struct {
@@ -21,8 +32,8 @@ type Server struct {
 	conns map[*os.File]bool
 }
 
-// Serve serves a gate until it is closed, and then closes its connections. answer may be nil, or return false, for silence.
-func Serve(gate *os.File, answer func() (int, bool)) *Server {
+// Serve serves a gate until it is closed, and then closes its connections.
+func Serve(gate *os.File, answers Answers) *Server {
 	s := &Server{conns: map[*os.File]bool{}}
 	raw, err := gate.SyscallConn()
 	if err != nil {
@@ -44,7 +55,7 @@ func Serve(gate *os.File, answer func() (int, bool)) *Server {
 			default:
 				conn := os.NewFile(uintptr(fd), gate.Name())
 				s.locked(func() { s.conns[conn] = true })
-				go s.talk(conn, answer)
+				go s.talk(conn, answers)
 			}
 		}
 	}()
@@ -57,15 +68,22 @@ func (s *Server) locked(do func()) {
 	do()
 }
 
-func (s *Server) talk(conn *os.File, answer func() (int, bool)) {
+func (s *Server) talk(conn *os.File, answers Answers) {
 	for question := make([]byte, 1); ; {
 		if _, err := conn.Read(question); err != nil {
 			break
 		}
-		if answer == nil {
+		if question[0] == askDetails {
+			if answers.Details != nil {
+				data, _ := json.Marshal(answers.Details())
+				send(conn, data)
+			}
+			break
+		}
+		if answers.Number == nil {
 			continue
 		}
-		if n, given := answer(); given {
+		if n, given := answers.Number(); given {
 			send(conn, binary.BigEndian.AppendUint32(nil, uint32(n)))
 		}
 	}
@@ -139,7 +157,7 @@ func (g Gates) Link(name string, events chan<- struct{}) (*Link, error) {
 func (l *Link) Ask() {
 	l.Asked = time.Now()
 	l.answer.Store(-1)
-	send(l.conn, []byte{'?'})
+	send(l.conn, []byte{askNumber})
 }
 
 // Answer is the latest number since Ask.

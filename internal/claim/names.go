@@ -19,9 +19,11 @@ import (
 //	grant/ID                 a hook is about to lease it
 //	card/CARD/GATE           the card of a gate's MIG slice, in short
 //	claim/TICKET/JOB         a qwrap that has its GPUs, or waits for them in a job
-//	line/TICKET/COUNT/CARDS  a qwrap that waits
-//	slices/TICKET/SLICES     the MIG slices that it could use
+//	line/WAITER/COUNT/CARDS  a qwrap that waits: TICKET.UID.SLICES.LIMIT, or only TICKET in earlier releases
+//	turn/TICKET/…            how the first waiter of a user stands; see turn
+//	private/ID               the unit's holder takes no guests
 //	keeper/PID/TICKET        the keeper of a command's gates, until the command ends
+//	usage/TICKET             a keeper that has yet to write its command's last usage record
 //	job/JOB, name/JOB        locks among the qwraps of one job
 //	hooks/PERIOD             hooks run on this host, so it must have a ledger
 //
@@ -75,6 +77,19 @@ func (l List) Claims() (claims []Claim) {
 
 // KeeperGate names the gate of this process's keeper.
 func KeeperGate() string { return fmt.Sprintf("keeper/%d/%s", os.Getpid(), NewTicket()) }
+
+// UsageGate names the gate at which a keeper tells its command's usage so far.
+func UsageGate(ticket Ticket) string { return "usage/" + string(ticket) }
+
+// UsageGates picks out those gates.
+func (l List) UsageGates() (gates []string) {
+	for name := range l {
+		if strings.HasPrefix(name, "usage/") {
+			gates = append(gates, name)
+		}
+	}
+	return gates
+}
 
 // JobLock names the gate that a job's qwraps take to change its name or its fate.
 func JobLock(job string) string { return "job/" + ShortJob(job) }

@@ -29,8 +29,8 @@ func must(t testing.TB, err error) {
 func TestReleasedNames(t *testing.T) {
 	held := list("line/000000000000000b000007/4/f", "line/000000000000000a000009/1/2", "claim/000000000000000a000009/12.1",
 		"line/000000000000000c000001/many/f", "GPU-1", "GPU-1+1", "keeper/7/0", "job/12.1", "name/12.1")
-	want := []Waiter{{Ticket: "000000000000000a000009", Count: 1, cards: 2, old: true},
-		{Ticket: "000000000000000b000007", Count: 4, cards: 15, old: true}}
+	want := []Waiter{{Ticket: "000000000000000a000009", Count: 1, cards: 2, UID: -1, old: true, gate: "line/000000000000000a000009/1/2"},
+		{Ticket: "000000000000000b000007", Count: 4, cards: 15, UID: -1, old: true, gate: "line/000000000000000b000007/4/f"}}
 	if got := held.Waiters(); !slices.Equal(got, want) {
 		t.Errorf("the line is %v", got)
 	}
@@ -52,12 +52,17 @@ func TestLongestNamesFit(t *testing.T) {
 	must(t, err)
 	defer bound.Close()
 	own := NewClaim(strings.Repeat("long.", 50))
-	waiter := Waiter{Ticket: own.Ticket, Count: 1 << 30, cards: math.MaxUint64, slices: math.MaxUint64}
-	for _, name := range []string{own.Gate(), waiter.Gate(), waiter.slicesGate(), KeeperGate()} {
+	waiter := Waiter{Ticket: own.Ticket, UID: math.MaxInt32, Limit: 100 * 365 * 24 * time.Hour}.
+		Wanting(9999, []gpu.Device{{Index: 63, Slice: new(7)}})
+	longest := turn{held: 1 << 20, since: math.MaxInt64, most: noLimit}
+	for _, name := range []string{own.Gate(), waiter.Gate(), longest.gate(own.Ticket), KeeperGate()} {
 		must(t, bound.Add(gates, name))
 	}
 	if names, err := gates.ListAfterKeepers(); err != nil || len(names) != 7 || !slices.Equal(names.Claims(), []Claim{own}) {
 		t.Errorf("got %v, %v", names, err)
+	}
+	if names, _ := gates.List(); !slices.Equal(names.Waiters(), []Waiter{waiter}) || names.turns()[own.Ticket] != longest {
+		t.Errorf("the line is %v, with %v", names.Waiters(), names.turns())
 	}
 	if names, _ := gates.Within("job").List(); len(names) > 0 {
 		t.Errorf("an allocation sees the host's gates: %v", names)
@@ -68,7 +73,7 @@ func TestLongestNamesFit(t *testing.T) {
 }
 
 func FuzzNames(f *testing.F) {
-	for _, seed := range []string{"line/000000000000000b000007/4/f", "claim//", "card/0/MIG-a+1", "0: 00000002 00000000 00010000 0001 01 5 @x/GPU-a\n"} {
+	for _, seed := range []string{"line/000000000000000b000007/4/f", "claim//", "line/0b.1z.0.a/1/3", "turn/0b/1000/5/0/true", "card/0/MIG-a+1", "0: 00000002 00000000 00010000 0001 01 5 @x/GPU-a\n"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, name string) {
@@ -83,6 +88,8 @@ func FuzzNames(f *testing.F) {
 				t.Errorf("%q is read as %v, of %v", name, own, own.Ticket.Time())
 			}
 		}
+		NewOrder(held, nil, true).Expected()
+		parseDetails([]byte(name), Peer{})
 		_, _ = Gates{prefix: "@x/"}.parseTable(strings.NewReader(name))
 	})
 }

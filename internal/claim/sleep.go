@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -19,7 +20,8 @@ func (l *Line) Sleep(ctx context.Context) (changed bool, err error) {
 	wasBusy := l.busy()
 	l.busySince.Store(0)
 	defer func() { l.busySince.Store(int64(proc.Uptime())) }()
-	front := l.watch()
+	front := l.isFront()
+	l.watch()
 	l.setDepth(front, wasBusy)
 	if err := l.Show(); err != nil {
 		return false, err
@@ -49,8 +51,13 @@ func (l *Line) Sleep(ctx context.Context) (changed bool, err error) {
 		}
 	}
 	changed, l.pause = l.hungUp(), 0
+	if !l.isOwnNews() {
+		time.Sleep(time.Duration(min(l.rank, 10)) * pausePerRival)
+	}
 	l.dropLinks(l.isNews)
-	maps.DeleteFunc(l.ahead, func(_ string, w Waiter) bool { return l.links[w.Gate()] == nil })
+	for _, waiters := range []map[string]Waiter{l.ahead, l.rivals} {
+		maps.DeleteFunc(waiters, func(_ string, w Waiter) bool { return l.links[w.Gate()] == nil })
+	}
 	return changed, nil
 }
 
@@ -59,29 +66,38 @@ func (l *Line) Show() error {
 	if l.latest.Count == 0 {
 		return nil // it has not seen the units yet
 	}
-	own := NewWaiter(l.Ticket, l.latest.Count, l.latest.Wanted)
-	shown := fmt.Sprint(own, own.enough(l.latest.InService), gpu.IDs(l.latest.InService))
-	if shown == l.shown {
-		return nil
+	names := []string{l.Waiter.Gate()}
+	if l.isFront() {
+		names = slices.Insert(names, 0, l.turn.gate(l.Waiter.Ticket))
+	} else {
+		l.turn.since = 0
 	}
 	before, server := l.own, l.server
-	l.own, l.shown = Bound{}, shown
+	l.own = Bound{}
 	defer before.Close()
-	for _, name := range []string{own.slicesGate(), own.Gate()} {
+	for _, name := range names {
 		if before[name] != nil {
 			l.own[name] = before[name]
 			delete(before, name)
 		} else if err := l.own.Add(l.Gates, name); err != nil {
 			return err
-		} else if name == own.Gate() {
-			l.server = Serve(l.own[name], func() (int, bool) { return int(l.depth.Load()), !l.busy() })
+		} else if name == l.Waiter.Gate() {
+			l.server = Serve(l.own[name], Answers{
+				Number:  func() (int, bool) { return int(l.depth.Load()), !l.busy() },
+				Details: func() Details { return l.Details },
+			})
 		}
 	}
-	if server != nil {
+	shown := fmt.Sprint(l.Waiter.Gate(), l.Waiter.enough(l.latest.InService), gpu.IDs(l.latest.InService))
+	if server != nil && shown != l.shown {
 		server.HangUp()
 	}
+	l.shown = shown
 	return nil
 }
+
+// isFront reports whether there is a unit that no earlier waiter of the same user wants.
+func (l *Line) isFront() bool { return len(l.ahead) < max(len(l.latest.Wanted), 1) }
 
 func (l *Line) busy() bool {
 	since := time.Duration(l.busySince.Load())
@@ -89,18 +105,19 @@ func (l *Line) busy() bool {
 }
 
 // watch keeps links to the waiters ahead, and to the holders of the units for which nobody is ahead.
-// It reports whether there are such units.
-func (l *Line) watch() (front bool) {
+func (l *Line) watch() {
 	keep, leased, announced := maps.Clone(l.silent), false, true
 	if keep == nil {
-		return true
+		return
+	}
+	for _, w := range l.awaited() {
+		keep[w.Gate()] = true
 	}
 	for _, d := range l.latest.Wanted {
-		if w, found := l.ahead[d.ID()]; found {
-			keep[w.Gate()] = true
+		if _, found := l.ahead[d.ID()]; found {
 			continue
 		}
-		front, leased = true, leased || l.latest.Leased[d.ID()]
+		leased = leased || l.latest.Leased[d.ID()]
 		for _, gate := range l.latest.Holders[d.ID()] {
 			keep[gate] = true
 			announced = l.link(gate) != nil && announced // if not, it was most likely freed just now
@@ -118,15 +135,14 @@ func (l *Line) watch() (front bool) {
 	if leased {
 		l.ledger.Add(l.StateDir)
 	}
-	return front || len(l.ahead) == 0
 }
 
 // setDepth tells later waiters of a change near the front, and of the end of a silence.
 func (l *Line) setDepth(front, wasSilent bool) {
 	depth := math.MaxInt32
 	for _, w := range l.ahead {
-		if n, given := l.links[w.Gate()].Answer(); given || w.old {
-			depth = min(depth, max(n, 0)+1)
+		if n, given := l.links[w.Gate()].Answer(); given {
+			depth = min(depth, n+1)
 		}
 	}
 	if front || l.latest.Special {
@@ -143,7 +159,7 @@ func (l *Line) setDepth(front, wasSilent bool) {
 
 func (l *Line) nextPause() time.Duration {
 	l.pause = min(max(2*l.pause, firstPause), pause)
-	return l.pause + time.Duration(min(l.depth.Load(), int64(l.Place)))*pausePerDepth
+	return l.pause*time.Duration(1+l.rank) + time.Duration(min(l.depth.Load(), int64(l.Place)))*pausePerDepth
 }
 
 // hasNews reports whether a gate was freed, a waiter has hung up, or a silent one answers again.
@@ -161,6 +177,16 @@ func (l *Line) isNews(gate string, link *Link) bool {
 	return link.Closed() || given && l.silent[gate]
 }
 
+// isOwnNews reports whether it may have become this qwrap's turn: its user holds less, or a waiter has left.
+func (l *Line) isOwnNews() bool {
+	for gate, link := range l.links {
+		if l.isNews(gate, link) && (link.UID == l.Waiter.UID || strings.HasPrefix(gate, "line/")) {
+			return true
+		}
+	}
+	return false
+}
+
 // hungUp reports whether a waiter ahead has closed the link, and is still in line.
 func (l *Line) hungUp() bool {
 	for _, w := range l.ahead {
@@ -174,7 +200,7 @@ func (l *Line) hungUp() bool {
 
 // askAhead reports whether the waiters ahead still answer.
 func (l *Line) askAhead() bool {
-	for _, w := range l.ahead {
+	for _, w := range l.awaited() {
 		l.links[w.Gate()].Ask()
 	}
 	return l.awaitAnswers()

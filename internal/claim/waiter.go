@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
 )
@@ -14,19 +15,26 @@ import (
 type Waiter struct {
 	Ticket Ticket
 	Count  int
+	UID    int
+	// Limit is the longest that it will hold its units, or 0.
+	Limit time.Duration
 	// cards and slices are sets of the units that could serve the waiter, in service or not.
 	cards, slices uint64
-	// old is set for a qwrap of an earlier release, which names no slices and answers no question.
-	old bool
+	// old is set for a qwrap of an earlier release, which names neither its user nor slices, and answers no question.
+	old  bool
+	gate string
 }
 
-// NewWaiter describes a qwrap that needs count of these units.
-func NewWaiter(ticket Ticket, count int, units []gpu.Device) Waiter {
-	w := Waiter{Ticket: ticket, Count: count}
+// Wanting returns the waiter with a need for count of these units.
+func (w Waiter) Wanting(count int, units []gpu.Device) Waiter {
+	w.Count, w.cards, w.slices = count, 0, 0
 	for _, d := range units {
 		card, slice := bits(d)
 		w.cards, w.slices = w.cards|card, w.slices|slice
 	}
+	seconds := uint64((w.Limit + time.Second - 1) / time.Second)
+	w.gate = fmt.Sprintf("line/%s.%s.%s.%s/%d/%x", w.Ticket,
+		strconv.FormatUint(uint64(uint32(w.UID)), 36), strconv.FormatUint(w.slices, 36), strconv.FormatUint(seconds, 36), w.Count, w.cards)
 	return w
 }
 
@@ -50,32 +58,44 @@ func (w Waiter) servedBefore(other Waiter) bool {
 }
 
 // Gate is the name of the waiter's gate.
-func (w Waiter) Gate() string { return fmt.Sprintf("line/%s/%d/%x", w.Ticket, w.Count, w.cards) }
+func (w Waiter) Gate() string { return w.gate }
 
-func (w Waiter) slicesGate() string { return fmt.Sprintf("slices/%s/%x", w.Ticket, w.slices) }
-
-// Waiters picks out the line, first come first.
-func (l List) Waiters() (line []Waiter) {
-	slicesOf := map[Ticket]uint64{}
+// Waiters picks out the waiters, in order of arrival.
+func (l List) Waiters() []Waiter {
+	line := make([]Waiter, 0, len(l))
 	for name := range l {
-		switch parts := strings.Split(name, "/"); {
-		case len(parts) == 4 && parts[0] == "line":
-			count, _ := strconv.Atoi(parts[2])
-			cards, _ := strconv.ParseUint(parts[3], 16, 64)
-			if w := (Waiter{Ticket: Ticket(parts[1]), Count: count, cards: cards}); count > 0 && w.Gate() == name {
-				line = append(line, w)
-			}
-		case len(parts) == 3 && parts[0] == "slices":
-			slicesOf[Ticket(parts[1])], _ = strconv.ParseUint(parts[2], 16, 64)
+		if w, ok := parseWaiter(name); ok {
+			line = append(line, w)
 		}
-	}
-	for i, w := range line {
-		set, named := slicesOf[w.Ticket]
-		line[i].slices, line[i].old = set, !named
 	}
 	slices.SortFunc(line, func(a, b Waiter) int { return cmp.Compare(a.Ticket, b.Ticket) })
 	// For a moment, a waiter whose units change has two gates.
 	return slices.CompactFunc(line, func(a, b Waiter) bool { return a.Ticket == b.Ticket })
+}
+
+func parseWaiter(gate string) (w Waiter, ok bool) {
+	rest, found := strings.CutPrefix(gate, "line/")
+	if !found {
+		return w, false
+	}
+	ok = true
+	next := func(separator string, base, size int) uint64 {
+		var field string
+		field, rest, _ = strings.Cut(rest, separator)
+		n, err := strconv.ParseUint(field, base, size)
+		ok = ok && err == nil
+		return n
+	}
+	end := strings.IndexAny(rest, "./")
+	if end < 0 {
+		return w, false
+	}
+	w, rest = Waiter{Ticket: Ticket(rest[:end]), UID: -1, old: rest[end] == '/', gate: gate}, rest[end+1:]
+	if !w.old {
+		w.UID, w.slices, w.Limit = int(next(".", 36, 32)), next(".", 36, 64), time.Duration(next("/", 36, 32))*time.Second
+	}
+	w.Count, w.cards = int(next("/", 10, 31)), next("/", 16, 64)
+	return w, ok && w.Count > 0
 }
 
 // enough reports whether the waiter needs no more units than it wants among these.

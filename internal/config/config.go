@@ -23,6 +23,8 @@ type Config struct {
 	Metrics  Metrics `toml:"metrics"`
 	SGE      SGE     `toml:"sge"`
 	Qwrap    Qwrap   `toml:"qwrap"`
+	Reserve  Reserve `toml:"reserve"`
+	Idle     Idle    `toml:"idle"`
 }
 
 // Probe says where the inventory comes from.
@@ -96,11 +98,6 @@ func (s SGE) IsSlotQueue(queue string) bool {
 	})
 }
 
-// Qwrap holds a site's rules for qwrap.
-type Qwrap struct {
-	AllowUnbooked bool `toml:"allow_unbooked"`
-}
-
 // Default is the configuration of a host without a file.
 func Default() Config {
 	return Config{
@@ -114,6 +111,11 @@ func Default() Config {
 		Health: Health{Timeout: Duration{10 * time.Minute}, Xids: hardwareXids(), XidHold: Duration{24 * time.Hour}},
 		SGE:    SGE{JSV: true},
 		Usage:  Usage{MaxSize: Size{64 << 20}},
+		Qwrap:  Qwrap{AllowShare: true, Order: Fair, MaxGPUs: CountLimit{Set: true}, MaxTime: TimeLimit{Set: true}},
+		Reserve: Reserve{
+			MaxGPUs: CountLimit{1, true}, MaxTime: TimeLimit{24 * time.Hour, true}, MaxAhead: TimeLimit{14 * 24 * time.Hour, true},
+		},
+		Idle: Idle{WarnAfter: TimeLimit{Set: true}, EndAfter: TimeLimit{Set: true}},
 	}
 }
 

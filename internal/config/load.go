@@ -95,7 +95,7 @@ func decode(data []byte, host string) (Config, error) {
 func (c *Config) paths() []*Path {
 	return []*Path{
 		&c.StateDir, &c.DataDir, &c.Probe.NVML, &c.Probe.NvidiaSMI, &c.Probe.Simulate, &c.Probe.Sysfs,
-		&c.GPUs.LegacyLocks, &c.Health.Check, &c.Metrics.Textfile,
+		&c.GPUs.LegacyLocks, &c.Health.Check, &c.Metrics.Textfile, &c.Idle.Notify,
 	}
 }
 
@@ -106,6 +106,9 @@ func (c *Config) normalize() (err error) {
 	}
 	if c.Probe.Source != "" {
 		err = cmp.Or(err, c.Probe.Source.UnmarshalText([]byte(c.Probe.Source)))
+	}
+	if c.Qwrap.Order != "" {
+		err = cmp.Or(err, c.Qwrap.Order.UnmarshalText([]byte(c.Qwrap.Order)))
 	}
 	for _, p := range c.paths() {
 		err = cmp.Or(err, p.UnmarshalText([]byte(*p)))
@@ -124,6 +127,10 @@ func (c *Config) checkRequired() error {
 		return fmt.Errorf(empty, "data_dir")
 	case c.Probe.Source == "":
 		return fmt.Errorf(empty, "source")
+	case c.Qwrap.Order == "":
+		return fmt.Errorf(empty, "order")
+	case c.Idle.EndAfter.Duration > 0 && !c.Idle.WarnAfter.IsBelow(c.Idle.EndAfter.Duration):
+		return errors.New("end_after needs a warning before it; set warn_after under [idle] to a shorter time")
 	case c.Probe.Source == Simulate && c.Probe.Simulate == "":
 		return errors.New(`source is "simulate", but no file is named; add simulate = "/path/{host}.json" under [probe]`)
 	}

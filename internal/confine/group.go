@@ -105,7 +105,7 @@ func (g Group) IsV2() bool {
 func (g Group) moveTree(root proc.Process) error {
 	moved := map[proc.ID]bool{}
 	for range maxRounds {
-		tree := processTree(root)
+		tree := proc.WithDescendants([]proc.Process{root}, proc.All())
 		inside, err := g.members()
 		if err != nil {
 			return err
@@ -129,20 +129,6 @@ func (g Group) moveTree(root proc.Process) error {
 		return nil
 	}
 	return fmt.Errorf("new descendants kept appearing outside %s", g.Path)
-}
-
-// processTree lists a process and its descendants, parents first.
-func processTree(root proc.Process) []proc.Process {
-	children := map[int][]proc.Process{}
-	for _, p := range proc.All() {
-		children[p.Parent] = append(children[p.Parent], p)
-	}
-	tree := []proc.Process{root}
-	for i := 0; i < len(tree); i++ {
-		tree = append(tree, children[tree[i].PID]...)
-		delete(children, tree[i].PID) // a pid used again during the scan could close a loop
-	}
-	return tree
 }
 
 // Leave moves those of the processes that are in the group to its parent.

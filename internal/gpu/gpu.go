@@ -34,6 +34,8 @@ type Device struct {
 	Slice *int `json:"-"`
 	// Card is the identity of the card that a unit is, or is part of.
 	Card string `json:"-"`
+	// CardMiB is the size under which the card of a slice is sold, or 0.
+	CardMiB int64 `json:"-"`
 
 	UUID       string  `json:"uuid,omitempty"`
 	BusID      string  `json:"bus_id,omitempty"` // as in sysfs: 0000:03:00.0
@@ -139,6 +141,9 @@ const (
 	Compute  ProcessType = "compute"
 	Graphics ProcessType = "graphics"
 )
+
+// ShortestUUID is the fewest characters that may stand for a UUID.
+const ShortestUUID = 4
 
 // ID is the device's identity: its UUID, or its bus id if it has none.
 func (d Device) ID() string { return cmp.Or(d.UUID, d.BusID) }

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 )
@@ -64,4 +65,17 @@ func (d Device) MemoryOf(processes []Process) (mib int64) {
 		}
 	}
 	return mib
+}
+
+// Fraction is how much of its card a unit is, by memory. Where that is unknown, a MIG slice goes by the sevenths in its name.
+func (d Device) Fraction() float64 {
+	var sevenths float64
+	_, profile, _ := strings.Cut(d.Name, " MIG ")
+	if d.CardMiB > 0 && d.NominalMiB() > 0 {
+		return min(float64(d.NominalMiB())/float64(d.CardMiB), 1)
+	}
+	if _, err := fmt.Sscanf(profile, "%1f", &sevenths); err == nil && sevenths > 0 {
+		return min(sevenths/7, 1)
+	}
+	return 1
 }

@@ -29,7 +29,7 @@ func Units(cards []Device) []Device {
 func sliceUnit(card Device, n int) Device {
 	slice, unit := card.Slices[n], card
 	unit.Slice, unit.MIG, unit.Slices, unit.Instance = &n, false, nil, slice.Instance
-	unit.UUID, unit.Name = slice.UUID, cmp.Or(slice.Name, card.Name)
+	unit.UUID, unit.Name, unit.CardMiB = slice.UUID, cmp.Or(slice.Name, card.Name), card.NominalMiB()
 	unit.MemoryTotalMiB, unit.MemoryUsedMiB = ownMemory(slice, card.Slices)
 	unit.MemoryReservedMiB, unit.Unreadable = slice.MemoryReservedMiB, slice.Unreadable
 	if free := unit.FreeMiB(); free != nil { // a neighbour may have taken more than its share

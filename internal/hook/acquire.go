@@ -156,15 +156,7 @@ func startMeters(l *ledger.Lease, p node.Probe) {
 	for i := range l.GPUs {
 		l.GPUs[i].Meter = ledger.Meter{}
 	}
-	readCounters(l, p)
-}
-
-func readCounters(l *ledger.Lease, p node.Probe) {
-	for _, d := range gpu.Units(p.GPUs) {
-		if held := l.Held(d.ID()); held != nil && l.Assignment.Share.MiB == 0 { // a card's energy cannot be divided
-			held.Meter.ReadCounter(d, p.Period)
-		}
-	}
+	l.ReadCounters(p.GPUs, p.Period)
 }
 
 func (h Hook) makeExclusive(ctx context.Context, l ledger.Lease) error {

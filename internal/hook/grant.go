@@ -120,7 +120,7 @@ func (h Hook) newLease(job Job, view node.View, units []gpu.Device) ledger.Lease
 		l.Assignment.Nice = h.Config.Job.CPUNice.Value
 	}
 	for _, d := range units {
-		held := ledger.Held{ID: d.ID(), Card: d.Card, Label: d.Label(), Name: d.Name, Minor: d.Minor}
+		held := ledger.NewHeld(d, job.share())
 		if h.Config.Job.ExclusiveMode && job.Request.ShareMiB == 0 && d.Slice == nil && d.ComputeMode != gpu.ModeExclusive {
 			held.Restore = gpu.ModeDefault
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/confine"
@@ -75,7 +76,7 @@ func (h Hook) findEnding(l ledger.Lease, view node.View, probed bool) ending {
 
 func (h Hook) killLeftovers(l ledger.Lease, d gpu.Device) {
 	for _, onGPU := range d.Computing() {
-		if p, err := proc.Stat(onGPU.PID); err == nil && h.Config.Job.KillLeftovers && l.Owns(p) && p.Kill() == nil {
+		if p, err := proc.Stat(onGPU.PID); err == nil && h.Config.Job.KillLeftovers && l.Owns(p) && p.Signal(syscall.SIGKILL) == nil {
 			l.Logf(syslog.Warn, "killed process %d (%s), left on GPU %s", p.PID, p.Name, d.Label())
 		}
 	}
@@ -99,7 +100,7 @@ func applyEndings(stored *ledger.Ledger, endings []ending, p node.Probe) {
 		}
 		if l.Live() {
 			l.End(time.Now())
-			readCounters(l, p)
+			l.ReadCounters(p.GPUs, p.Period)
 		}
 		l.Worker = ledger.Worker{}
 		switch {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/files"
@@ -58,7 +59,7 @@ func (h Hook) appendRecord(l ledger.Lease) error {
 	if l.NeverRan || len(l.GPUs) == 0 {
 		return nil
 	}
-	err := usage.Append(h.Store.DataDir, h.Config.Usage.MaxSize.Bytes, h.record(l))
+	err := usage.Append(h.Store.DataDir, h.Config.Usage.MaxSize.Bytes, usage.NewRecord(h.Store.Host, l, time.Now()))
 	if errors.Is(err, files.ErrTooLarge) { // no later call would do better
 		l.Logf(syslog.Warn, "%v", err)
 		return nil
@@ -76,16 +77,10 @@ func retire(stored *ledger.Ledger, l ledger.Lease) {
 	}
 }
 
-func (h Hook) record(l ledger.Lease) usage.Record {
-	r := usage.Record{
-		Host: h.Store.Host, Job: l.Job, Name: l.Name, User: l.User,
-		Submitted: l.Submitted, Started: l.Started, Ended: l.Ended,
+// recordRunning keeps a file of the running jobs' use so far, for reports on other hosts.
+func (h Hook) recordRunning(ctx context.Context, stored *ledger.Ledger) {
+	if h.Config.Usage.MaxSize.Bytes > 0 {
+		records := usage.Running(h.Store.Host, stored, time.Now())
+		_ = h.Store.WithDataDir(ctx, func() error { return usage.ReplaceRunning(h.Store.DataDir, h.Store.Host, records) })
 	}
-	for _, held := range l.GPUs {
-		r.GPUs = append(r.GPUs, usage.GPU{
-			Label: held.Label, ID: held.ID, Name: held.Name, ShareMiB: l.Assignment.Share.MiB,
-			Utilization: held.Meter.Utilization(), PeakMiB: held.Meter.PeakMiB, Joules: held.Meter.Joules(),
-		})
-	}
-	return r
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/syslog"
+	"github.com/gpulease/gpulease/internal/usage"
 )
 
 // A killed process needs a moment to give back its GPU memory: 156 ms for 40 GiB.
@@ -59,7 +60,7 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 	}
 	h.recordUsage(ctx)
 	if h.Config.Job.Summary && !e.Live() && !e.NeverRan {
-		for _, line := range h.record(e.Lease).Summary() {
+		for _, line := range usage.NewRecord(h.Store.Host, e.Lease, time.Now()).Summary() {
 			h.tell(line)
 		}
 	}

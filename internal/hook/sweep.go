@@ -60,7 +60,10 @@ func (h Hook) Sweep(ctx context.Context) (Swept, error) {
 	}
 	view := node.Judge(facts, h.Config)
 	h.watchShares(ctx, facts.Ledger.Leases, view)
-	report := status.Describe(h.Node, view, facts.Gates)
+	if len(view) > 0 {
+		h.recordRunning(ctx, facts.Ledger)
+	}
+	report := status.Describe(h.Node, view, facts)
 	if problem == nil {
 		h.writeMetrics(report)
 	}
@@ -90,7 +93,7 @@ func (h Hook) reclaim(ctx context.Context, facts node.Facts, p node.Probe) error
 		}
 		for i := range stored.Leases {
 			if l := &stored.Leases[i]; l.HasStarted() && len(l.GPUs) > 0 {
-				observe(l, view, p.Period, suspended[l.Key()])
+				h.observe(l, view, p.Period, suspended[l.Key()])
 			}
 		}
 		return nil
@@ -123,16 +126,12 @@ func byAge(a, b proc.Process) int {
 	return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
 }
 
-func observe(l *ledger.Lease, view node.View, probed ledger.Period, suspended bool) {
+func (h Hook) observe(l *ledger.Lease, view node.View, probed ledger.Period, suspended bool) {
 	l.State = ledger.Running
 	if suspended {
 		l.State = ledger.Suspended
 	}
-	for _, u := range view {
-		if held := l.Held(u.ID()); held != nil && u.Lost == "" {
-			held.Meter.Observe(u.PartOf(l.Assignment.Share), probed, time.Now())
-		}
-	}
+	view.Observe(l, probed, time.Now(), h.Config.Probe.Interval.Duration)
 	if l.ReceiptAge() > receiptAge {
 		_ = l.WriteReceipt()
 	}

@@ -49,6 +49,10 @@ type Drains struct {
 	Drains      []Drain      `json:"drains"`
 	Resumptions []Resumption `json:"pardons,omitempty"`
 	BrokenCheck BrokenCheck  `json:"broken_check,omitzero"`
+	// Reservations holds those that root has made.
+	Reservations []Reservation `json:"reservations,omitempty"`
+	// Orders holds the times of the latest orders from a manager host that have been carried out.
+	Orders []int64 `json:"orders,omitempty"`
 	// Host is set in the ledger's copy, to the name that the host had then.
 	Host string `json:"host,omitempty"`
 }

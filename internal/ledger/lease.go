@@ -22,9 +22,20 @@ type Owner struct {
 	User      string    `json:"user"`
 	UID       int       `json:"uid"`
 	Submitted time.Time `json:"submitted,omitzero"`
-	Witness   Witness   `json:"witness"`
+	Accounting
+	// SpansHosts is set for a job that runs on other hosts too.
+	SpansHosts bool    `json:"spans_hosts,omitempty"`
+	Witness    Witness `json:"witness"`
 	// Receipt is a file, among the scheduler's own, that keeps a copy of the lease.
 	Receipt string `json:"receipt,omitempty"`
+}
+
+// Accounting is what a job is counted under.
+type Accounting struct {
+	Project string `json:"project,omitempty"`
+	Account string `json:"account,omitempty"`
+	Group   string `json:"group,omitempty"`
+	Queue   string `json:"queue,omitempty"`
 }
 
 // State is how far a lease has come.
@@ -82,9 +93,21 @@ type Held struct {
 	Label string `json:"label"`
 	Name  string `json:"name,omitempty"`
 	Minor *int   `json:"minor,omitempty"`
+	// MemoryMiB is the unit's size, and Fraction how much of its card is held. Both are 0 where they are unknown.
+	MemoryMiB int64   `json:"memory_mib,omitempty"`
+	Fraction  float64 `json:"fraction,omitempty"`
 	// Restore is the compute mode to put back. It is recorded before the mode is changed.
 	Restore gpu.ComputeMode `json:"restore,omitempty"`
 	Meter   Meter           `json:"meter,omitzero"`
+}
+
+// NewHeld describes a unit, or a share of it.
+func NewHeld(d gpu.Device, share gpu.Share) Held {
+	h := Held{ID: d.ID(), Card: d.Card, Label: d.Label(), Name: d.Name, Minor: d.Minor, MemoryMiB: d.NominalMiB(), Fraction: d.Fraction()}
+	if share.MiB > 0 && h.MemoryMiB > 0 {
+		h.Fraction *= min(float64(share.MiB)/float64(h.MemoryMiB), 1)
+	}
+	return h
 }
 
 // Covers reports whether d, one of a host's units, is held.

@@ -26,6 +26,8 @@ type Meter struct {
 	CounterMJ *uint64 `json:"counter_mj,omitempty"`
 	EnergyMJ  *uint64 `json:"energy_mj,omitempty"`
 
+	Idle Idleness `json:"idle,omitzero"`
+
 	// Read is when the probe behind the latest reading ended, as the machine's uptime.
 	Read time.Duration `json:"read,omitempty"`
 }
@@ -55,6 +57,15 @@ func (m *Meter) ReadCounter(d gpu.Device, probe Period) bool {
 	}
 	m.CounterMJ = new(*d.EnergyMJ)
 	return true
+}
+
+// ReadCounters notes the energy counters of a lease's units, among a host's cards.
+func (l *Lease) ReadCounters(cards []gpu.Device, probe Period) {
+	for _, d := range gpu.Units(cards) {
+		if held := l.Held(d.ID()); held != nil && l.Assignment.Share.MiB == 0 { // a card's energy cannot be divided
+			held.Meter.ReadCounter(d, probe)
+		}
+	}
 }
 
 // Observe takes a sample while the job runs.

@@ -24,6 +24,10 @@ type Facts struct {
 	Gates  claim.List
 	// Drains counts where the ledger has no copy of them.
 	Drains ledger.Drains
+	// OwnReservations holds those that users have stored, whether they count or not.
+	OwnReservations []ledger.Reservation
+	// User is the one who asks for GPUs, and whom a reservation of their own does not keep away. Hooks have none.
+	User *proc.Identity
 	// Over holds, by key, the leases whose jobs have ended, with the processes that they left.
 	Over map[string][]proc.Process
 	// Locks holds, by card index, the lock directories of older prolog scripts.
@@ -76,7 +80,7 @@ func (f Facts) Units() []gpu.Device {
 // Judge gives each unit its holders, its state and the reason for it. Nothing else decides who has a GPU.
 func Judge(f Facts, cfg config.Config) View {
 	units, holds := f.Units(), f.Gates.Holds()
-	view := make(View, len(units))
+	view, reservations := make(View, len(units)), f.Reservations(cfg.Reserve)
 	for i, d := range units {
 		u := &view[i]
 		u.Device, u.State = d, gpu.Free
@@ -88,7 +92,7 @@ func Judge(f Facts, cfg config.Config) View {
 			if !f.Explained[d.ID()] {
 				u.Use = OutsideUse(d, cfg.GPUs)
 			}
-			u.Holders = slices.Concat(f.jobs(*u, units), commands(holds, d, units))
+			u.Holders = slices.Concat(f.jobs(*u, units), commands(holds, d, units), f.reservationOf(u, reservations, units))
 			if len(u.Holders) == 0 {
 				u.Holders = f.outsiders(*u, cfg, units[len(units)-1].Index)
 			}
@@ -100,10 +104,10 @@ func Judge(f Facts, cfg config.Config) View {
 }
 
 func (u *Unit) setState() {
-	u.NoGuests = u.Fault != "" || u.Has(Job) || u.Has(Grant) || u.Has(Name) || len(u.Shares()) > 0
+	u.NoGuests = u.Fault != "" || u.Has(Job) || u.Has(Grant) || u.Has(Name) || u.Has(Reserved) || len(u.Shares()) > 0
 	for _, h := range u.Holders {
 		if h.Kind == Command {
-			u.Commands++
+			u.Commands, u.NoGuests = u.Commands+1, u.NoGuests || h.Private
 		}
 	}
 	switch {
@@ -111,6 +115,8 @@ func (u *Unit) setState() {
 		u.State, u.Reason = gpu.Leased, strings.TrimSuffix(u.Holders[0].Reason+"; "+u.Fault, "; ")
 	case u.Fault != "":
 		u.State, u.Reason = gpu.Unavailable, u.Fault
+	case u.Has(Reserved):
+		u.State, u.Reason = gpu.Leased, u.Holders[0].Reason
 	case u.Lost == hidden:
 		u.State, u.Reason = gpu.Unavailable, hidden
 	case len(u.Holders) > 0:
@@ -162,7 +168,8 @@ func commands(holds []claim.Hold, d gpu.Device, units []gpu.Device) (holders []H
 		case hold.Grant:
 			holders = append(holders, Holder{Kind: Grant, Gate: hold.Gate, Share: hold.Share, Reason: "a job is about to get it"})
 		case !slices.ContainsFunc(holds, hold.IsPartOf):
-			holders = append(holders, Holder{Kind: Command, Gate: hold.Gate, Share: hold.Share, Reason: "claimed with qwrap"})
+			holders = append(holders,
+				Holder{Kind: Command, Gate: hold.Gate, Share: hold.Share, Private: hold.Private, Reason: "claimed with qwrap"})
 		}
 	}
 	return holders

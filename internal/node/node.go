@@ -111,6 +111,9 @@ func (n *Node) Gather(cards []gpu.Device) (f Facts, err error) {
 	if err == nil && f.Ledger.Saved == nil {
 		f.Drains, err = n.Store.ReadDrains(f.Units())
 	}
+	if err == nil && f.Ledger.Missing && n.Config.Reserve.AllowUsers { // no job of a scheduler waits for data_dir
+		f.OwnReservations, err = n.Store.OwnReservations()
+	}
 	f.Confined = len(cards) < len(f.Ledger.Seen) && confine.HidesGPUs()
 	for _, l := range f.Ledger.Leases {
 		if len(l.GPUs) > 0 && l.State != ledger.Released && l.Over(f.Now) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
@@ -32,6 +34,20 @@ func (u Unit) PartOf(share gpu.Share) gpu.Device {
 		part.MemoryUsedMiB = u.Holders[i].UsedMiB
 	}
 	return part
+}
+
+// Observe takes a sample of each unit of a running job or command. interval is the usual time between two.
+func (v View) Observe(l *ledger.Lease, probed ledger.Period, now time.Time, interval time.Duration) {
+	for _, u := range v {
+		held := l.Held(u.ID())
+		if held == nil || probed.Began < held.Meter.Read {
+			continue
+		}
+		held.Meter.Idle.Observe(u.Device, l.State == ledger.Suspended, now, interval)
+		if u.Lost == "" {
+			held.Meter.Observe(u.PartOf(l.Assignment.Share), probed, now)
+		}
+	}
 }
 
 // OverShare reports whether a holder uses more than it has declared.
@@ -194,7 +210,7 @@ func (v View) ExcessesFor(share gpu.Share, kill bool) (all []Excess) {
 func (e Excess) Enforce() {
 	for _, onGPU := range e.Kill {
 		if p, err := proc.Stat(onGPU.PID); err == nil {
-			_ = p.Kill()
+			_ = p.Signal(syscall.SIGKILL)
 		}
 	}
 }

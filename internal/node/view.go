@@ -3,10 +3,13 @@ package node
 import (
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/place"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Kind is a kind of holder.
@@ -14,10 +17,11 @@ type Kind int
 
 // The kinds.
 const (
-	Job     Kind = iota // in the ledger
-	Grant               // a hook that is about to write its lease
-	Command             // of qwrap
-	Name                // a job that is named after the card, or that the scheduler has granted it
+	Job      Kind = iota // in the ledger
+	Grant                // a hook that is about to write its lease
+	Command              // of qwrap
+	Reserved             // for somebody else
+	Name                 // a job that is named after the card, or that the scheduler has granted it
 	Outside
 )
 
@@ -27,6 +31,7 @@ type Holder struct {
 	Job, User string // status finds a command's through its Gate
 	Reason    string
 	Gate      string
+	Private   bool // it takes no guests
 	Lease     *ledger.Lease
 	// Over is set once the lease's job has ended. Booked is set while the scheduler counts the unit too.
 	Over, Booked bool
@@ -45,6 +50,8 @@ type Unit struct {
 	// Fault says why the unit is out of service, even while a job still holds it.
 	Fault   string
 	Drained bool // or quarantined
+	// Reservation is the one in force, and Upcoming the next for somebody else.
+	Reservation, Upcoming *ledger.Reservation
 }
 
 // Has reports whether the unit has a holder of a kind.
@@ -80,11 +87,54 @@ func (v View) Devices() (devices []gpu.Device) {
 	return devices
 }
 
+// Gates lists the gates of the commands that hold units.
+func (v View) Gates() (gates []string) {
+	for _, u := range v {
+		for _, h := range u.Holders {
+			if h.Kind == Command && !slices.Contains(gates, h.Gate) {
+				gates = append(gates, h.Gate)
+			}
+		}
+	}
+	return gates
+}
+
 // Held marks the units that a job or a command holds.
 func (v View) Held() map[string]bool {
 	held := map[string]bool{}
 	for _, u := range v {
 		held[u.ID()] = u.State == gpu.Leased
+	}
+	return held
+}
+
+// Weight is how much of the unit a share of a size is, in parts of claim.Whole. A size of 0 is all of it.
+func (u Unit) Weight(shareMiB int64) int {
+	if shareMiB == 0 || u.UsableMiB() == 0 {
+		return claim.Whole
+	}
+	return int(min(max(shareMiB*claim.Whole/u.UsableMiB(), 1), claim.Whole))
+}
+
+// HeldByUsers is what the jobs and commands of each user hold, by uid. uidOf tells who holds a gate.
+func (v View) HeldByUsers(uidOf func(gate string) (int, bool)) map[int]int {
+	held := map[int]int{}
+	for _, u := range v {
+		here, counted := map[int]int{}, map[gpu.Share]bool{}
+		for _, h := range u.Holders {
+			uid, known := 0, false
+			if h.Lease != nil {
+				uid, known = h.Lease.UID, true
+			} else if h.Kind == Command {
+				uid, known = uidOf(h.Gate)
+			}
+			if known && (h.Share.MiB == 0 || !counted[h.Share]) {
+				here[uid], counted[h.Share] = here[uid]+u.Weight(h.Share.MiB), true
+			}
+		}
+		for uid, weight := range here {
+			held[uid] += min(weight, claim.Whole)
+		}
 	}
 	return held
 }
@@ -165,11 +215,49 @@ func (v View) Candidates() []gpu.Candidate {
 
 // Named returns the devices that a label, UUID or bus id names: one, or all slices of a card.
 func (v View) Named(name string) (View, error) {
+	name, err := v.FullName(name)
+	if err != nil {
+		return nil, err
+	}
 	found := v.Where(func(u Unit) bool { return u.Is(name) })
 	if len(found) == 0 {
 		return nil, fmt.Errorf("this host has no GPU %q; gpulease status lists them", name)
 	}
 	return found, nil
+}
+
+// NamedBy is Named for several names, which may have commas between them too.
+func (v View) NamedBy(names []string) (View, error) {
+	var ids []string
+	for name := range strings.SplitSeq(strings.Join(names, ","), ",") {
+		named, err := v.Named(strings.TrimSpace(name))
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, gpu.IDs(named.Devices())...)
+	}
+	return v.Where(func(u Unit) bool { return slices.Contains(ids, u.ID()) }), nil
+}
+
+// FullName completes the start of a UUID, with or without its "GPU-". It returns any other name as it is.
+func (v View) FullName(name string) (string, error) {
+	if len(name) < gpu.ShortestUUID || slices.ContainsFunc(v, func(u Unit) bool { return u.Is(name) }) {
+		return name, nil
+	}
+	var found []string
+	for _, u := range v {
+		for _, uuid := range []string{u.UUID, u.Card} {
+			_, bare, _ := strings.Cut(uuid, "-")
+			begins := func(s string) bool { return strings.HasPrefix(strings.ToLower(s), strings.ToLower(name)) }
+			if bare != "" && (begins(uuid) || begins(bare)) && !slices.Contains(found, uuid) {
+				found = append(found, uuid)
+			}
+		}
+	}
+	if len(found) > 1 {
+		return "", fmt.Errorf("%q is the start of several UUIDs: %s; write more of it", name, text.SomeOf(found))
+	}
+	return append(found, name)[0], nil
 }
 
 // Best is what a host can offer to a job that asks for a kind of GPU.

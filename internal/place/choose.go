@@ -136,6 +136,7 @@ const (
 	rankNoRoom = iota
 	rankNotGranted
 	rankOthers
+	rankWish
 	rankNotPreferred
 	rankNotShared
 	rankSlice
@@ -154,6 +155,7 @@ func (r Request) rank(c gpu.Candidate) rank {
 	rank := rank{
 		rankNoRoom:       penalty(!room),
 		rankNotGranted:   penalty(!slices.ContainsFunc(r.Granted, c.Is)),
+		rankWish:         float64(r.Wish[c.ID()]),
 		rankNotPreferred: penalty(!room || !slices.Contains(r.Prefer, c.Index)),
 		rankNotShared:    penalty(!c.Shared),
 		rankSlice:        penalty(c.Slice != nil),

@@ -47,6 +47,8 @@ type Request struct {
 	Failed map[string]string
 	// Kept holds, by identity, for whom devices are kept while they are free.
 	Kept map[string]string
+	// Wish holds, by identity, -1 for a device to take before others, and 1 for one to take only if no other will do.
+	Wish map[string]int
 	// Allocation names what the candidates belong to, if that is not the host: "job 12.1".
 	Allocation string
 

@@ -1,25 +1,69 @@
 package status
 
 import (
+	"slices"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/claim"
+	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
+// forecasts is the number of waiters whose latest start is worked out.
+const forecasts = 50
+
 // Describe reports a view of this host, with qwrap's holders. Its waiters have no names yet.
-func Describe(n *node.Node, view node.View, gates claim.List) Report {
-	report := New(n.Store.Host, view, NewClaimants(n.Gates, gates).Of)
-	for _, w := range gates.Waiters() {
-		report.Waiters = append(report.Waiters, Waiter{Holder: Holder{Since: w.Ticket.Time()}, Count: w.Count, gate: w.Gate()})
+func Describe(n *node.Node, view node.View, facts node.Facts) Report {
+	who := NewClaimants(n.Gates, facts.Gates)
+	who.details = n.Gates.Details(view.Gates()...)
+	report := New(n.Store.Host, view, who.Of)
+	report.Reservations = NewReservations(facts.Reservations(n.Config.Reserve), view.Devices())
+	held := view.HeldByUsers(func(gate string) (int, bool) { d, found := who.details[gate]; return d.Peer.UID, found })
+	order, slots := claim.NewOrder(facts.Gates, held, n.Config.Qwrap.Order == config.Fair), slotsOf(view, who.details, facts.Now)
+	for i, w := range order.Expected() {
+		waiter := Waiter{Holder: Holder{Since: w.Ticket.Time()}, Count: w.Count, gate: w.Gate()}
+		if i < forecasts {
+			waiter.LatestStart = order.LatestStart(w, slots, facts.Now)
+		}
+		report.Waiters = append(report.Waiters, waiter)
 	}
 	return report
 }
 
+// Slots asks the commands that hold units when they end.
+func Slots(view node.View, gates claim.Gates, now time.Time) []claim.Slot {
+	return slotsOf(view, gates.Details(view.Gates()...), now)
+}
+
+// slotsOf leaves the time unknown for a unit with a fault, a reservation, or a holder without a time limit.
+func slotsOf(view node.View, details map[string]claim.Details, now time.Time) (slots []claim.Slot) {
+	for _, u := range view {
+		slot := claim.Slot{Device: u.Device, Free: now, UID: -1}
+		known := u.Fault == "" && u.Upcoming == nil
+		for _, h := range u.Holders {
+			d := details[h.Gate]
+			known, slot.UID = known && !d.Until.IsZero(), d.Peer.UID
+			if d.Until.After(slot.Free) {
+				slot.Free = d.Until
+			}
+		}
+		if !known {
+			slot.Free = time.Time{}
+		}
+		slots = append(slots, slot)
+	}
+	return slots
+}
+
 // NameWaiters asks who each waiter is, which wakes them all.
 func (r Report) NameWaiters(who *Claimants) {
+	var gates []string
+	for _, w := range r.Waiters {
+		gates = append(gates, w.gate)
+	}
+	who.details = who.gates.Details(gates...)
 	for i, w := range r.Waiters {
 		r.Waiters[i].Holder = who.Of(w.gate)
 		r.Waiters[i].Since = w.Since
@@ -28,10 +72,11 @@ func (r Report) NameWaiters(who *Claimants) {
 
 // Claimants tells who is behind a gate.
 type Claimants struct {
-	gates  claim.Gates
-	list   claim.List
-	claims map[claim.Peer]claim.Claim // read when first needed
-	users  map[int]string
+	gates   claim.Gates
+	list    claim.List
+	claims  map[claim.Peer]claim.Claim // read when first needed
+	users   map[int]string
+	details map[string]claim.Details
 }
 
 // NewClaimants is for the gates in a list.
@@ -42,7 +87,11 @@ func NewClaimants(gates claim.Gates, list claim.List) *Claimants {
 // Of describes the holder of a gate, and is empty if there is none. The kernel gives
 // the user and the process, and the job is the holder's own word.
 func (c *Claimants) Of(gate string) Holder {
-	peer, err := c.gates.Peer(gate)
+	details, asked := c.details[gate]
+	peer, err := details.Peer, error(nil)
+	if !asked {
+		peer, err = c.gates.Peer(gate)
+	}
 	pid := peer.PID
 	if err != nil || peer.Ended() {
 		pid = c.liveProcess(gate, peer)
@@ -56,7 +105,14 @@ func (c *Claimants) Of(gate string) Holder {
 	if c.users[peer.UID] == "" {
 		c.users[peer.UID] = proc.UserName(peer.UID)
 	}
-	holder := Holder{User: c.users[peer.UID], PID: pid, JobName: text.Cut(text.Command(proc.Arguments(pid)...), 200)}
+	args := proc.Arguments(pid)
+	if len(args) > 3 && args[1] == claim.DetachedFlag {
+		args = slices.Replace(args, 0, 3, "qwrap")
+	}
+	holder := Holder{
+		User: c.users[peer.UID], UID: peer.UID, PID: pid, JobName: text.Cut(text.Command(args...), 200),
+		Note: details.Note, Until: details.Until, idle: details.Idle,
+	}
 	if pid == 0 && peer.PID != 0 {
 		holder.PID, holder.JobName = peer.PID, "(ended; a process that it started holds on)"
 	}

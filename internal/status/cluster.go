@@ -1,5 +1,7 @@
 package status
 
+import "time"
+
 // Cluster is what a scheduler knows of every host's GPUs. Its JSON is what
 // `gpulease status --cluster --json` prints.
 type Cluster struct {
@@ -13,6 +15,8 @@ type Host struct {
 	// Problem says why the host offers no GPUs: it is down, silent, or cannot probe.
 	Problem string  `json:"problem,omitempty"`
 	GPUs    []Brief `json:"gpus"`
+	// Reported is when the host made its report, where that is known.
+	Reported time.Time `json:"reported,omitzero"`
 	// Omitted counts the devices that did not fit into the digest.
 	Omitted int `json:"omitted,omitempty"`
 }

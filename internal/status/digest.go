@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -38,13 +39,22 @@ type Brief struct {
 	Shared   bool `json:"shared"`
 	// Holders has the first, whom Job and User name, and all others.
 	Holders []BriefHolder `json:"holders"`
+
+	// Fault is set for a device that is out of service, even while a job still holds it.
+	Fault bool `json:"fault"`
+	// These are nil where they are unknown. MemoryTotalMiB is the size under which the device is sold.
+	MemoryTotalMiB *int64 `json:"memory_total_mib"`
+	MemoryUsedMiB  *int64 `json:"memory_used_mib"`
+	Utilization    *int   `json:"utilization_percent"`
+	IdleSeconds    *int64 `json:"idle_seconds"`
 }
 
 // BriefHolder is one holder of a device in a digest.
 type BriefHolder struct {
-	Job       string `json:"job"`
-	User      string `json:"user"`
-	MemoryMiB *int64 `json:"memory_mib"` // nil for the whole device
+	Job       string    `json:"job"`
+	User      string    `json:"user"`
+	MemoryMiB *int64    `json:"memory_mib"` // nil for the whole device
+	Since     time.Time `json:"since,omitzero"`
 }
 
 func newBriefHolder(job, user, mib string) BriefHolder {

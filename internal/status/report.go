@@ -15,6 +15,28 @@ type Report struct {
 	Host    string   `json:"host"`
 	GPUs    []GPU    `json:"gpus"`
 	Waiters []Waiter `json:"waiters"`
+	// Reservations has those in force and those to come.
+	Reservations []Reservation `json:"reservations"`
+}
+
+// Reservation keeps GPUs for a user, or for a group, whose name then begins with @.
+type Reservation struct {
+	ID    string    `json:"id"`
+	GPUs  []string  `json:"gpus"`
+	For   string    `json:"for"`
+	From  time.Time `json:"from"`
+	Until time.Time `json:"until"`
+	Note  string    `json:"note"`
+}
+
+// NewReservations describes those of a host with these units.
+func NewReservations(all []ledger.Reservation, units []gpu.Device) []Reservation {
+	described := []Reservation{}
+	for _, r := range all {
+		covered := slices.DeleteFunc(slices.Clone(units), func(d gpu.Device) bool { return !r.Covers(d, units) })
+		described = append(described, Reservation{r.ID, gpu.Labels(covered), r.For, r.From, r.Until, r.Note})
+	}
+	return described
 }
 
 // GPU is one device of a report.
@@ -38,6 +60,8 @@ type GPU struct {
 	// Ended is set while something that an ended job left behind keeps the device.
 	Ended     bool `json:"ended"`
 	Suspended bool `json:"suspended"`
+	// IdleSeconds is how long a held device has done nothing.
+	IdleSeconds *int64 `json:"idle_seconds"`
 	// Holder is the first of Holders.
 	Holder
 	Holders []Share `json:"holders"`
@@ -52,6 +76,12 @@ type Holder struct {
 	User    string    `json:"user"`
 	PID     int       `json:"pid,omitempty"` // of a qwrap command
 	Since   time.Time `json:"since,omitzero"`
+	Note    string    `json:"note,omitempty"`
+	// Until is when a command with a time limit, or a reservation, ends.
+	Until time.Time `json:"until,omitzero"`
+
+	UID  int `json:"-"` // of a qwrap command
+	idle map[string]time.Duration
 }
 
 // Share is one holder's part of a device.
@@ -68,12 +98,16 @@ type Share struct {
 type Waiter struct {
 	Holder
 	Count int `json:"gpus"`
-	gate  string
+	// Reason says in a few words why a job waits.
+	Reason string `json:"reason,omitempty"`
+	// LatestStart is known where all that come first have time limits.
+	LatestStart time.Time `json:"latest_start,omitzero"`
+	gate        string
 }
 
 // New describes a view. claimant says who holds a gate.
 func New(host string, view node.View, claimant func(gate string) Holder) Report {
-	report := Report{Host: host, GPUs: []GPU{}, Waiters: []Waiter{}}
+	report := Report{Host: host, GPUs: []GPU{}, Waiters: []Waiter{}, Reservations: []Reservation{}}
 	for _, u := range view {
 		row := GPU{
 			Index: u.Index, Label: u.Label(), UUID: u.ID(), BusID: u.BusID, Name: u.Name, Holders: []Share{},
@@ -96,13 +130,20 @@ func New(host string, view node.View, claimant func(gate string) Holder) Report 
 				}
 			}
 			if l := h.Lease; l != nil {
-				share.Holder = Holder{Job: l.Job, JobName: l.Name, User: l.User, Since: l.Started}
+				share.Holder = Holder{Job: l.Job, JobName: l.Name, User: l.User, Since: l.Started, idle: l.IdleTimes()}
 				row.Holders = append(row.Holders, share)
 				row.Ended, row.Suspended = row.Ended || h.Over && !h.Booked, row.Suspended || l.State == ledger.Suspended
 				row.plain = row.plain && h.Booked && !h.Over && !row.Suspended
 			} else if h.Kind == node.Command {
 				share.Holder = claimant(h.Gate)
 				row.Holders = append(row.Holders, share)
+			} else if h.Kind == node.Reserved && len(row.Holders) == 0 {
+				r := u.Reservation
+				share.Holder = Holder{User: r.For, JobName: "(reservation " + r.ID + ")", Since: r.From, Until: r.Until, Note: r.Note}
+				row.Holders, row.plain = append(row.Holders, share), false
+			}
+			if idle, known := share.idle[u.ID()]; known && (row.IdleSeconds == nil || int64(idle.Seconds()) < *row.IdleSeconds) {
+				row.IdleSeconds = new(int64(idle.Seconds()))
 			}
 		}
 		if len(row.Holders) > 0 {

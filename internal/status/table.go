@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,7 +34,7 @@ func (r Report) Print(w io.Writer, now time.Time, colour bool) {
 		if g.State == gpu.Free {
 			free++
 		}
-		rows = append(rows, row{state: g.State, note: g.remark(), cells: append([]string{
+		rows = append(rows, row{state: g.State, note: join(g.remark(), idleText(g.IdleSeconds)), cells: append([]string{
 			g.Label, strings.TrimPrefix(g.Name, "NVIDIA "), memoryBar(g),
 			number(g.Utilization, "%"), number(g.Processes, ""), string(g.State),
 		}, append(g.Holders, Share{})[0].cells(now)...)})
@@ -48,6 +49,35 @@ func (r Report) Print(w io.Writer, now time.Time, colour bool) {
 	fmt.Fprintf(w, "%s: %d of %s free\n", r.Host, free, text.Count(pool, "GPU"))
 	printTable(w, rows, colour)
 	printWaiters(w, r.Waiters, now)
+	if len(r.Reservations) > 0 {
+		fmt.Fprintln(w)
+		PrintReservations(w, r.Reservations, now)
+	}
+}
+
+// PrintReservations writes a table of them.
+func PrintReservations(w io.Writer, all []Reservation, now time.Time) {
+	rows := []row{{cells: []string{"RESERVATION", "GPU", "FOR", "FROM", "UNTIL", "NOTE"}}}
+	for _, r := range all {
+		rows = append(rows,
+			row{cells: []string{r.ID, strings.Join(r.GPUs, ","), r.For, text.Moment(r.From, now), text.Moment(r.Until, now), r.Note}})
+	}
+	printTable(w, rows, false)
+}
+
+// leastIdle is the shortest idle time that a table shows.
+const leastIdle = 5
+
+func idleText(seconds *int64) string {
+	if seconds == nil || *seconds < leastIdle {
+		return ""
+	}
+	return "idle for " + text.Age(time.Duration(*seconds)*time.Second)
+}
+
+// join puts semicolons between the parts that are not empty.
+func join(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 }
 
 // Print writes the cluster's table.
@@ -85,7 +115,14 @@ func (h Holder) cells(now time.Time) []string {
 	if !h.Since.IsZero() {
 		age = text.Age(now.Sub(h.Since))
 	}
-	return []string{job, h.User, age, h.JobName}
+	name := h.JobName
+	if h.Note != "" {
+		name = "[" + h.Note + "] " + name
+	}
+	if h.PID != 0 && !h.Until.IsZero() {
+		age += " (" + text.Age(h.Until.Sub(now)) + " left)"
+	}
+	return []string{job, h.User, age, name}
 }
 
 // cells puts a share's use and size before the holder's name.
@@ -99,13 +136,22 @@ func (s Share) cells(now time.Time) []string {
 	return s.Holder.cells(now)
 }
 
+func (w Waiter) remark(now time.Time) string {
+	if !w.LatestStart.After(now) {
+		return w.Reason
+	}
+	return join(w.Reason, "starts at "+text.Moment(w.LatestStart, now)+" at the latest")
+}
+
 func printWaiters(w io.Writer, waiters []Waiter, now time.Time) {
 	if len(waiters) == 0 {
 		return
 	}
 	rows := []row{{cells: []string{"WAITING", "GPUS", "JOB", "USER", "AGE", "NAME"}}}
 	for i, waiter := range waiters {
-		rows = append(rows, row{cells: append([]string{strconv.Itoa(i + 1), strconv.Itoa(waiter.Count)}, waiter.cells(now)...)})
+		rows = append(rows, row{
+			note: waiter.remark(now), cells: append([]string{strconv.Itoa(i + 1), strconv.Itoa(waiter.Count)}, waiter.cells(now)...),
+		})
 	}
 	fmt.Fprintln(w)
 	printTable(w, rows, false)

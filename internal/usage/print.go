@@ -2,51 +2,98 @@ package usage
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/csv"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
+	"unicode/utf8"
 
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // WriteTable writes the report for people, with a total.
 func (r Report) WriteTable(w io.Writer) error {
-	buffer := bufio.NewWriter(w)
-	table := tabwriter.NewWriter(buffer, 0, 0, 2, ' ', 0)
-	line := func(cells ...string) {
-		for i, cell := range cells {
-			cells[i] = text.Plain(cell)
-		}
-		fmt.Fprintln(table, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
-	}
-	figures := func(row Row) []string {
+	out := columns{Writer: bufio.NewWriterSize(w, 64<<10)}
+	line := func(row Row, last string, first ...string) {
 		kwh := func(v float64) string { return energy(v * 1000 * joulesPerWh) }
 		age := func(seconds float64) string { return text.Age(time.Duration(seconds) * time.Second) }
-		return []string{fmt.Sprintf("%.2f", row.GPUHours), show(row.Efficiency, percent), show(row.PeakMiB, memory),
-			show(row.KWh, kwh), show(row.Waiting, age), show(row.Turnaround, age)}
+		peak := show(row.PeakMiB, memory)
+		if row.PeakPercent != nil {
+			peak += " (" + percent(*row.PeakPercent) + ")"
+		}
+		turnaround := show(row.Turnaround, age)
+		if row.Running == row.Jobs && row.Jobs > 0 {
+			turnaround = "running"
+		}
+		out.add(append(first, hours(row.GPUHours), show(row.IdleHours, hours), show(row.Efficiency, percent), peak,
+			show(row.KWh, kwh), show(row.Waiting, age), turnaround, last))
 	}
-	headings := []string{"GPU-HOURS", "EFFICIENCY", "PEAK MEMORY", "ENERGY", "WAITING", "TURNAROUND"}
+	headings := []string{"GPU-HOURS", "IDLE", "EFFICIENCY", "PEAK MEMORY", "ENERGY", "WAITING", "TURNAROUND"}
 	if r.By == ByJob {
 		// The name comes last, where it can be whole without widening every line.
-		line(append(append([]string{"JOB", "USER", "HOST"}, headings...), "NAME")...)
-		for _, row := range r.Rows {
-			line(append(append([]string{row.Job, row.User, hostList(row.Hosts)}, figures(row)...), row.Name)...)
+		out.add(slices.Concat([]string{"JOB", "USER", "HOST"}, headings, []string{"NAME"}))
+		for row := range r.Rows {
+			line(row, row.Name, row.Job, row.User, hostList(row.Hosts))
 		}
-		line(append(append([]string{"total", "", ""}, figures(r.Total)...), text.Count(r.Total.Jobs, "job"))...)
+		line(r.Total, text.Count(r.Total.Jobs, "job"), "total", "", "")
 	} else {
-		line(append([]string{strings.ToUpper(string(r.By)), "JOBS"}, headings...)...)
-		for _, row := range r.Rows {
-			line(append([]string{row.User + row.Host, strconv.Itoa(row.Jobs)}, figures(row)...)...)
+		out.add(append([]string{strings.ToUpper(string(r.By)), "JOBS"}, headings...))
+		for row := range r.Rows {
+			line(row, "", cmp.Or(*row.key(r.By), "(none)"), strconv.Itoa(row.Jobs))
 		}
-		line(append([]string{"total", strconv.Itoa(r.Total.Jobs)}, figures(r.Total)...)...)
+		line(r.Total, "", "total", strconv.Itoa(r.Total.Jobs))
 	}
-	return errors.Join(table.Flush(), buffer.Flush())
+	out.write()
+	return out.Flush()
+}
+
+func hours(v float64) string {
+	hundredths := int64(math.Round(min(v, figureLimit) * 100))
+	return strconv.FormatInt(hundredths/100, 10) + "." + strconv.FormatInt(100+hundredths%100, 10)[1:]
+}
+
+// columns lines up cells. Unlike text/tabwriter, it keeps only some lines at a time, and its columns never shrink.
+type columns struct {
+	*bufio.Writer
+	widths []int
+	lines  [][]string
+}
+
+func (c *columns) add(cells []string) {
+	const linesAtATime = 10_000
+	if cells[len(cells)-1] == "" {
+		cells = cells[:len(cells)-1]
+	}
+	c.widths = append(c.widths, make([]int, max(len(cells)-len(c.widths), 0))...)
+	for i, cell := range cells {
+		cells[i] = text.Plain(cell)
+		c.widths[i] = max(c.widths[i], utf8.RuneCountInString(cells[i]))
+	}
+	c.lines = append(c.lines, cells)
+	if len(c.lines) == linesAtATime {
+		c.write()
+	}
+}
+
+// write leaves an error to Flush.
+func (c *columns) write() {
+	for _, cells := range c.lines {
+		line := c.AvailableBuffer()
+		for i, cell := range cells[:len(cells)-1] {
+			line = append(line, cell...)
+			for range c.widths[i] + 2 - utf8.RuneCountInString(cell) {
+				line = append(line, ' ')
+			}
+		}
+		_, _ = c.Write(append(append(line, cells[len(cells)-1]...), '\n'))
+	}
+	c.lines = c.lines[:0]
 }
 
 func hostList(hosts []string) string {
@@ -63,17 +110,25 @@ func (r Report) WriteCSV(w io.Writer) error {
 	if r.By == ByJob {
 		header = []string{"job", "name", "user", "hosts", "started", "ended"}
 	}
-	// A failed write is kept for out.Error.
-	_ = out.Write(append(header, "gpu_hours", "efficiency_percent", "peak_memory_mib",
-		"energy_kwh", "waiting_seconds", "turnaround_seconds"))
-	for _, row := range r.Rows {
-		cells := []string{escapeFormula(row.User + row.Host), strconv.Itoa(row.Jobs)}
-		if r.By == ByJob {
-			cells = []string{escapeFormula(row.Job), escapeFormula(row.Name), escapeFormula(row.User),
-				escapeFormula(strings.Join(row.Hosts, " ")), row.Started.Format(time.RFC3339), row.Ended.Format(time.RFC3339)}
+	header = append(header, "gpu_hours", "efficiency_percent", "peak_memory_mib", "energy_kwh", "waiting_seconds", "turnaround_seconds",
+		"idle_gpu_hours", "peak_memory_percent", "running")
+	if r.By == ByJob {
+		header = append(header, "project", "account", "group", "queue")
+	}
+	_ = out.Write(header) // a failed write is kept for out.Error
+	for row := range r.Rows {
+		figures := []string{
+			csvNumber(&row.GPUHours), csvNumber(row.Efficiency), csvNumber(row.PeakMiB), csvNumber(row.KWh), csvNumber(row.Waiting),
+			csvNumber(row.Turnaround), csvNumber(row.IdleHours), csvNumber(row.PeakPercent), strconv.Itoa(row.Running),
 		}
-		_ = out.Write(append(cells, csvNumber(&row.GPUHours), csvNumber(row.Efficiency), csvNumber(row.PeakMiB),
-			csvNumber(row.KWh), csvNumber(row.Waiting), csvNumber(row.Turnaround)))
+		if r.By != ByJob {
+			_ = out.Write(append([]string{escapeFormula(*row.key(r.By)), strconv.Itoa(row.Jobs)}, figures...))
+			continue
+		}
+		_ = out.Write(slices.Concat([]string{
+			escapeFormula(row.Job), escapeFormula(row.Name), escapeFormula(row.User), escapeFormula(strings.Join(row.Hosts, " ")),
+			row.Started.Format(time.RFC3339), row.Ended.Format(time.RFC3339),
+		}, figures, []string{escapeFormula(row.Project), escapeFormula(row.Account), escapeFormula(row.Group), escapeFormula(row.Queue)}))
 	}
 	out.Flush()
 	return out.Error()
@@ -98,9 +153,20 @@ func csvNumber[T int64 | float64](v *T) string {
 	return strconv.FormatFloat(float64(*v), 'f', -1, 64)
 }
 
-// WriteJSON writes the report as one object. An unknown figure is null.
+// WriteJSON writes the report as one object, with a line for each row. An unknown figure is null.
 func (r Report) WriteJSON(w io.Writer) error {
-	out := json.NewEncoder(w)
-	out.SetIndent("", "  ")
-	return out.Encode(r)
+	out := bufio.NewWriter(w)
+	fmt.Fprintf(out, `{"version": %d, "by": %q, "rows": [`, version, r.By)
+	separator := "\n"
+	for row := range r.Rows {
+		line, err := json.Marshal(row)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "%s%s", separator, line)
+		separator = ",\n"
+	}
+	total, err := json.Marshal(r.Total)
+	fmt.Fprintf(out, "\n], \"total\": %s}\n", total)
+	return cmp.Or(err, out.Flush())
 }

@@ -3,16 +3,22 @@ package usage
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
@@ -23,6 +29,12 @@ const (
 	damageLimit = 10_000
 	// figureLimit is larger than any real value, and keeps sums finite.
 	figureLimit = 1e15
+	// userLimit bounds what is read of one user's own files, in bytes. Each file counts fileCost more.
+	userLimit, fileCost = 128 << 20, 64 << 10
+	// batchSize is the bytes that are decoded at once. Each line counts lineCost more.
+	batchSize, lineCost = 1 << 20, 64
+	// gpuLimit is more GPUs than any job has on a host.
+	gpuLimit = 1024
 )
 
 var errTooMany = fmt.Errorf("there are more than %d records; choose fewer with --since, --until or --user", recordLimit)
@@ -34,8 +46,9 @@ type Filter struct {
 	Users        []string
 }
 
-func (f Filter) selects(r Record) bool {
-	return !r.Ended.Before(f.Since) && (f.Until.IsZero() || r.Ended.Before(f.Until)) &&
+// keeps also passes a record that ended too late, since it may replace one that was made while its job ran.
+func (f Filter) keeps(r *Record) bool {
+	return !r.Ended.Before(f.Since) && (f.Until.IsZero() || r.Ended.Before(f.Until) || r.Started.Before(f.Until)) &&
 		(len(f.Users) == 0 || slices.Contains(f.Users, r.User))
 }
 
@@ -43,44 +56,83 @@ func (f Filter) selects(r Record) bool {
 type History struct {
 	// Problems has a line for each file that was read only in part, or not at all.
 	Problems []string
+	Filter   Filter
 
-	filter Filter
-	runs   []run
+	table
+	users map[int]*user // those whose own files have been read
 }
 
-// Read reads usage files, and those in directories and in their immediate subdirectories,
-// which is where a data_dir with {host} puts them. A path that cannot be opened is an error.
-// Damage within a file or a directory is only a Problem.
-func Read(paths []string, filter Filter) (*History, error) {
-	h := &History{filter: filter}
-	for _, path := range paths {
-		if err := h.readPath(path, 2); err != nil {
-			return nil, err
-		}
-	}
-	return h, nil
+// user is the owner of some files. Their records count as that user's, whatever they say.
+type user struct {
+	name string
+	left int64 // how much more may be read
 }
 
-func (h *History) readPath(path string, depth int) error {
+// Read reads a usage file, or those in a directory and two levels below, which is where a data_dir with {host} has
+// the users' files. A path that cannot be opened is an error. Damage within a file or a directory is only a Problem.
+func (h *History) Read(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.IsDir() {
-		return h.readLines(path, f)
+	info, err := f.Stat()
+	if err == nil && info.IsDir() {
+		return h.readDir(path, 2)
 	}
-	names, err := f.Readdirnames(-1)
-	if err != nil {
-		return err
+	var owner *user
+	if dir, dirErr := os.Stat(filepath.Dir(path)); err == nil && dirErr == nil && info.Mode().IsRegular() {
+		owner = h.ownerOf(info, dir)
 	}
-	slices.Sort(names)
-	for _, name := range names {
-		child := filepath.Join(path, name)
-		ours := strings.HasPrefix(name, filePrefix) && (strings.HasSuffix(name, fileSuffix) || strings.HasSuffix(name, olderSuffix))
-		info, err := os.Stat(child)
-		if err == nil && (info.IsDir() && depth > 1 || info.Mode().IsRegular() && ours) {
-			err = h.readPath(child, depth-1)
+	return h.readLines(path, f, owner)
+}
+
+// ownerOf returns nil for a file that may hold the records of all users: any but another user's in a shared directory.
+func (h *History) ownerOf(file, dir fs.FileInfo) *user {
+	if uid := files.Owner(file); isShared(dir) && uid != 0 && uid != files.Owner(dir) {
+		return h.user(uid)
+	}
+	return nil
+}
+
+// isShared is also true of a directory that has been closed to users since.
+func isShared(dir fs.FileInfo) bool { return dir.Mode()&(fs.ModeSticky|0o002) != 0 }
+
+func (h *History) user(uid int) *user {
+	if h.users == nil {
+		h.users = map[int]*user{}
+	}
+	if h.users[uid] == nil {
+		h.users[uid] = &user{proc.UserName(uid), userLimit}
+	}
+	return h.users[uid]
+}
+
+func (h *History) readDir(path string, depth int) error {
+	dir, err := os.Stat(path)
+	entries, readErr := os.ReadDir(path)
+	if err != nil || readErr != nil {
+		return cmp.Or(err, readErr)
+	}
+	shared := isShared(dir)
+	for _, entry := range entries {
+		name, child, stat := entry.Name(), filepath.Join(path, entry.Name()), os.Stat
+		if shared {
+			stat = os.Lstat
+		}
+		ours := (strings.HasPrefix(name, filePrefix) || strings.HasPrefix(name, runningPrefix)) &&
+			(strings.HasSuffix(name, fileSuffix) || strings.HasSuffix(name, olderSuffix))
+		info, err := stat(child)
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && entry.Type()&fs.ModeSymlink == 0: // it has just been removed
+			err = nil
+		case err != nil:
+		case info.IsDir() && depth > 0 && h.ownerOf(info, dir) == nil:
+			err = h.readDir(child, depth-1)
+		case info.Mode().IsRegular() && ours && shared:
+			err = h.readShared(child, dir)
+		case info.Mode().IsRegular() && ours:
+			err = h.Read(child)
 		}
 		if errors.Is(err, errTooMany) {
 			return err
@@ -92,30 +144,82 @@ func (h *History) readPath(path string, depth int) error {
 	return nil
 }
 
-func (h *History) readLines(path string, r io.Reader) error {
+// readShared reads no more of a user's files than that user's limit.
+func (h *History) readShared(path string, dir fs.FileInfo) error {
+	f, info, err := files.OpenUntrusted(path, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	owner := h.ownerOf(info, dir)
+	switch {
+	case owner == nil:
+		return h.readLines(path, f, nil)
+	case owner.left < 0:
+		return nil
+	}
+	size := min(info.Size(), owner.left)
+	owner.left -= info.Size() + fileCost
+	if owner.left < 0 {
+		h.problem("%s has more than %d MiB of records; the rest is left out", owner.name, userLimit>>20)
+	}
+	return h.readLines(path, io.LimitReader(f, size), owner)
+}
+
+// AddLine adds a record that a user has told.
+func (h *History) AddLine(line []byte, uid int) {
+	if r, err := parse(line); err == nil {
+		r.User = h.user(uid).name
+		h.Add(r)
+	}
+}
+
+// Add adds a record, if it is selected.
+func (h *History) Add(r Record) {
+	if h.Filter.keeps(&r) {
+		h.add(&r)
+	}
+}
+
+// parsed is one line of a file.
+type parsed struct {
+	text   []byte
+	number int
+	Record
+	err error
+}
+
+func (h *History) readLines(path string, r io.Reader, owner *user) error {
 	lines := bufio.NewScanner(r)
-	lines.Buffer(make([]byte, 64<<10), lineLimit)
+	lines.Buffer(nil, lineLimit)
+	var batch []parsed
 	damaged, first := 0, ""
-	for number := 1; damaged < damageLimit && lines.Scan(); number++ {
-		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\uFEFF")))
-		if len(line) == 0 {
-			continue
+	for number, more := 0, true; more && damaged < damageLimit; {
+		batch = batch[:0]
+		for size := 0; size < batchSize && more; size += len(lines.Bytes()) + lineCost {
+			more, number = lines.Scan(), number+1
+			if line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\uFEFF"))); more && len(line) > 0 {
+				batch = append(batch, parsed{text: bytes.Clone(line), number: number})
+			}
 		}
-		record, err := parse(line)
-		if err != nil {
-			damaged++
-			if damaged == 1 {
-				first = fmt.Sprintf("line %d: %v", number, err)
+		parseAll(batch)
+		for i := range batch {
+			p := &batch[i]
+			if owner != nil { // a command that still runs is asked
+				p.User, p.Running = owner.name, false
 			}
-		} else if h.filter.selects(record) {
-			if len(h.runs) == recordLimit {
-				return errTooMany
+			if p.err != nil {
+				damaged, first = damaged+1, cmp.Or(first, fmt.Sprintf("line %d: %v", p.number, p.err))
+			} else {
+				h.Add(p.Record)
 			}
-			h.runs = append(h.runs, newRun(record))
+		}
+		if h.count > recordLimit {
+			return errTooMany
 		}
 	}
 	switch {
-	case damaged == damageLimit:
+	case damaged >= damageLimit:
 		h.problem("%s: gave up after %d damaged lines; is it a usage file?", path, damaged)
 	case damaged > 0:
 		h.problem("%s: skipped %s, first %s", path, text.Count(damaged, "damaged line"), first)
@@ -128,8 +232,24 @@ func (h *History) readLines(path string, r io.Reader) error {
 	return nil
 }
 
+// parseAll uses every core, since decoding takes most of a report's time.
+func parseAll(batch []parsed) {
+	var workers sync.WaitGroup
+	for part := range slices.Chunk(batch, len(batch)/runtime.GOMAXPROCS(0)+1) {
+		workers.Go(func() {
+			for i := range part {
+				part[i].Record, part[i].err = parse(part[i].text)
+			}
+		})
+	}
+	workers.Wait()
+}
+
 func (h *History) problem(format string, args ...any) {
-	h.Problems = append(h.Problems, text.Plain(fmt.Sprintf(format, args...)))
+	const most = 100
+	if len(h.Problems) < most {
+		h.Problems = append(h.Problems, text.Plain(fmt.Sprintf(format, args...)))
+	}
 }
 
 func parse(line []byte) (Record, error) {
@@ -140,11 +260,12 @@ func parse(line []byte) (Record, error) {
 		return Record{}, fmt.Errorf("format version %d needs a newer gpulease", s.Version)
 	case err != nil:
 		return Record{}, err
-	case s.Version != version || s.Job == "" || s.Started.IsZero() || s.Ended.IsZero():
+	case s.Version != version || s.Job == "" || s.Started.IsZero() || s.Ended.IsZero() || len(s.GPUs) > gpuLimit:
 		return Record{}, errors.New("not a usage record")
 	}
 	for _, g := range s.GPUs {
-		if !inRange(g.Utilization, 100) || !inRange(g.PeakMiB, figureLimit) || !inRange(g.Joules, figureLimit) {
+		if !inRange(g.Utilization, 100) || !inRange(g.PeakMiB, figureLimit) || !inRange(g.Joules, figureLimit) ||
+			!inRange(g.IdleSeconds, figureLimit) || !inRange(&g.Fraction, 1) || !inRange(&g.MemoryMiB, figureLimit) {
 			return Record{}, errors.New("a figure is out of range")
 		}
 	}

@@ -2,9 +2,15 @@
 package usage
 
 import (
+	"cmp"
 	"fmt"
+	"math"
+	"strconv"
+	"strings"
 	"time"
 
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
@@ -25,6 +31,39 @@ type Record struct {
 	Started   time.Time `json:"started"`
 	Ended     time.Time `json:"ended"`
 	GPUs      []GPU     `json:"gpus"`
+	ledger.Accounting
+	// Running is set in what is known of a job so far. Ended is then the time of that knowledge.
+	Running bool `json:"running,omitempty"`
+}
+
+// NewRecord describes a lease. One that has not ended is taken up to now.
+func NewRecord(host string, l ledger.Lease, now time.Time) Record {
+	r := Record{
+		Host: host, Job: l.Job, Name: l.Name, User: l.User, Accounting: l.Accounting,
+		Submitted: l.Submitted, Started: l.Started, Ended: cmp.Or(l.Ended, now), Running: l.Ended.IsZero(),
+	}
+	for _, held := range l.GPUs {
+		g := GPU{
+			Label: held.Label, ID: held.ID, Name: held.Name, ShareMiB: l.Assignment.Share.MiB, MemoryMiB: held.MemoryMiB,
+			Utilization: held.Meter.Utilization(), PeakMiB: held.Meter.PeakMiB, Joules: held.Meter.Joules(),
+		}
+		if held.Fraction < 1 {
+			g.Fraction = held.Fraction
+		}
+		if !held.Meter.Idle.Seen.IsZero() {
+			g.IdleSeconds = new(math.Round(held.Meter.Idle.Seconds))
+		}
+		r.GPUs = append(r.GPUs, g)
+	}
+	return r
+}
+
+// GPUHours weighs each slice and share by its size.
+func (r Record) GPUHours() (hours float64) {
+	for _, g := range r.GPUs {
+		hours += r.held().Hours() * g.weight()
+	}
+	return hours
 }
 
 // GPU is the use of one GPU. A figure is nil when it is unknown.
@@ -36,6 +75,17 @@ type GPU struct {
 	Utilization *float64 `json:"mean_utilization_percent,omitempty"`
 	PeakMiB     *int64   `json:"peak_memory_mib,omitempty"`
 	Joules      *float64 `json:"energy_joules,omitempty"`
+	IdleSeconds *float64 `json:"idle_seconds,omitempty"`
+	MemoryMiB   int64    `json:"memory_mib,omitempty"` // the unit's size
+	Fraction    float64  `json:"fraction,omitempty"`   // of the card, for a slice or a share
+}
+
+// weight goes by the name for the slice in a record that has no sizes.
+func (g GPU) weight() float64 {
+	if g.Fraction > 0 || !strings.Contains(g.Label, ":") {
+		return cmp.Or(g.Fraction, 1)
+	}
+	return gpu.Device{Name: g.Name}.Fraction()
 }
 
 // held is never negative, even if the clock was set back under the job.
@@ -71,9 +121,9 @@ func show[T int64 | float64](v *T, format func(T) string) string {
 	return format(*v)
 }
 
-func percent(v float64) string { return fmt.Sprintf("%.0f%%", v) }
+func percent(v float64) string { return strconv.FormatFloat(math.RoundToEven(v), 'f', -1, 64) + "%" }
 
-func memory(mib int64) string { return fmt.Sprintf("%d MiB", mib) }
+func memory(mib int64) string { return strconv.FormatInt(mib, 10) + " MiB" }
 
 func energy(joules float64) string {
 	wh := joules / joulesPerWh

@@ -2,41 +2,49 @@ package usage
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"math"
 	"slices"
 	"time"
-)
 
-// maxClockSkew is the largest gap between two records that still count as one job,
-// when one of them has no submission time.
-const maxClockSkew = time.Minute
+	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/ledger"
+)
 
 // By says what a report has a row for.
 type By string
 
 // The groupings.
 const (
-	ByJob  By = "job"
-	ByUser By = "user"
-	ByHost By = "host"
+	ByJob     By = "job"
+	ByUser    By = "user"
+	ByHost    By = "host"
+	ByProject By = "project"
+	ByAccount By = "account"
+	ByGroup   By = "group"
+	ByQueue   By = "queue"
+	ByModel   By = "model"
+	ByMonth   By = "month"
 )
 
-// Report is the value behind `gpulease usage --json`.
+// Report is what `gpulease usage` prints. Its rows are made as they are printed, since there may be millions.
 type Report struct {
-	Version int   `json:"version"`
-	By      By    `json:"by"`
-	Rows    []Row `json:"rows"`
-	Total   Row   `json:"total"`
+	By    By
+	Rows  iter.Seq[Row]
+	Total Row
 }
 
 // Row sums up some jobs. A figure covers the GPUs or jobs for which it is known,
 // and is nil if there are none.
 type Row struct {
-	Job     string    `json:"job,omitempty"`
-	Name    string    `json:"name,omitempty"`
-	User    string    `json:"user,omitempty"`
-	Host    string    `json:"host,omitempty"`
+	Job  string `json:"job,omitempty"`
+	Name string `json:"name,omitempty"`
+	User string `json:"user,omitempty"`
+	Host string `json:"host,omitempty"`
+	ledger.Accounting
+	Model   string    `json:"model,omitempty"`
+	Month   string    `json:"month,omitempty"`
 	Hosts   []string  `json:"hosts,omitempty"`
 	Started time.Time `json:"started,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
@@ -50,6 +58,18 @@ type Row struct {
 	// Waiting and Turnaround are the mean seconds from submission to the first start and to the last end.
 	Waiting    *float64 `json:"waiting_seconds"`
 	Turnaround *float64 `json:"turnaround_seconds"`
+	IdleHours  *float64 `json:"idle_gpu_hours"`
+	// PeakPercent is the most of any unit's memory that was in use.
+	PeakPercent *float64 `json:"peak_memory_percent"`
+	Running     int      `json:"running"` // how many of the jobs
+}
+
+// key is the field that a grouping goes by.
+func (r *Row) key(by By) *string {
+	return map[By]*string{
+		ByUser: &r.User, ByHost: &r.Host, ByProject: &r.Project, ByAccount: &r.Account,
+		ByGroup: &r.Group, ByQueue: &r.Queue, ByModel: &r.Model, ByMonth: &r.Month,
+	}[by]
 }
 
 // weightedSum is unknown while its weight is zero.
@@ -58,10 +78,6 @@ type weightedSum struct{ value, weight float64 }
 func (s *weightedSum) add(value, weight float64) {
 	s.value += value * weight
 	s.weight += weight
-}
-
-func (s weightedSum) plus(t weightedSum) weightedSum {
-	return weightedSum{s.value + t.value, s.weight + t.weight}
 }
 
 func (s weightedSum) dividedBy(divisor float64, decimals int) *float64 {
@@ -75,153 +91,169 @@ func round(v float64, decimals int) float64 {
 	return math.Round(v*math.Pow10(decimals)) / math.Pow10(decimals)
 }
 
-// gpuTotals sums up the use of some GPUs.
-type gpuTotals struct {
-	hours               float64
-	utilization, joules weightedSum
-	peakMiB             *int64
+// totals collects the sums for one row.
+type totals struct {
+	jobs, running                                  int
+	hours                                          float64
+	utilization, joules, idle, waiting, turnaround weightedSum
+	peakMiB                                        *int64
+	peak                                           *float64
+	// counted and countedRunning are the first run of the job that was last counted.
+	counted, countedRunning *uint32
 }
 
-func (u *gpuTotals) add(v gpuTotals) {
-	u.hours += v.hours
-	u.utilization, u.joules = u.utilization.plus(v.utilization), u.joules.plus(v.joules)
-	if v.peakMiB != nil && (u.peakMiB == nil || *v.peakMiB > *u.peakMiB) {
-		u.peakMiB = v.peakMiB
-	}
-}
-
-// run is a record with its GPUs summed up.
-type run struct {
-	Record
-	gpuTotals
-}
-
-func newRun(r Record) run {
-	var all gpuTotals
-	for _, g := range r.GPUs {
-		one := gpuTotals{hours: r.held().Hours(), peakMiB: g.PeakMiB}
-		if g.Utilization != nil {
-			one.utilization.add(*g.Utilization, one.hours)
+// add counts a run, and its job once.
+func (t *totals) add(j job, r *run) {
+	if t.counted != &j.runs[0] {
+		t.jobs, t.counted = t.jobs+1, &j.runs[0]
+		if j.submitted != unknownTime {
+			t.waiting.add(float64(max(j.started-j.submitted, 0))/1e6, 1)
 		}
-		if g.Joules != nil {
-			one.joules.add(*g.Joules, 1)
-		}
-		all.add(one)
-	}
-	r.GPUs = nil
-	return run{r, all}
-}
-
-// job is the runs of one job, on all its hosts and through all its restarts.
-type job struct {
-	Record
-	runs []run
-}
-
-// includes reports whether r is a run of this job, and not of a later job with the same number.
-func (j job) includes(r run) bool {
-	if r.Job != j.Job || r.User != j.User {
-		return false
-	}
-	if r.Submitted.IsZero() || j.Submitted.IsZero() {
-		return r.Started.Before(j.Ended.Add(maxClockSkew))
-	}
-	return r.Submitted.Sub(j.Submitted).Abs() <= time.Second
-}
-
-// jobs joins the runs, in order of their start. A record that was read twice counts once.
-func (h *History) jobs() []job {
-	order := func(a, b run) int {
-		return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(a.User, b.User), a.Started.Compare(b.Started), cmp.Compare(a.Host, b.Host))
-	}
-	slices.SortFunc(h.runs, order)
-	h.runs = slices.CompactFunc(h.runs, func(a, b run) bool { return order(a, b) == 0 })
-	var jobs []job
-	for i, r := range h.runs {
-		if len(jobs) == 0 || !jobs[len(jobs)-1].includes(r) {
-			jobs = append(jobs, job{r.Record, h.runs[i : i+1]})
-			continue
-		}
-		j := &jobs[len(jobs)-1]
-		j.runs, j.Name = j.runs[:len(j.runs)+1], cmp.Or(j.Name, r.Name)
-		if j.Submitted.IsZero() {
-			j.Submitted = r.Submitted
-		}
-		if r.Ended.After(j.Ended) {
-			j.Ended = r.Ended
+		if j.submitted != unknownTime && !r.running {
+			t.turnaround.add(float64(max(j.ended-j.submitted, 0))/1e6, 1)
 		}
 	}
-	slices.SortStableFunc(jobs, func(a, b job) int { return a.Started.Compare(b.Started) })
-	return jobs
-}
-
-func (j job) hosts() []string {
-	hosts := make([]string, len(j.runs))
-	for i, r := range j.runs {
-		hosts[i] = r.Host
+	if r.running && t.countedRunning != &j.runs[0] {
+		t.running, t.countedRunning = t.running+1, &j.runs[0]
 	}
-	slices.Sort(hosts)
-	return slices.Compact(hosts)
-}
-
-// rowTotals collects the sums for one row.
-type rowTotals struct {
-	gpuTotals
-	jobs                int
-	waiting, turnaround weightedSum
-}
-
-// plus counts a job with what it used on one host, or on all if host is empty.
-func (t rowTotals) plus(j job, host string) rowTotals {
-	t.jobs++
-	if !j.Submitted.IsZero() {
-		t.waiting.add(max(j.Started.Sub(j.Submitted), 0).Seconds(), 1)
-		t.turnaround.add(max(j.Ended.Sub(j.Submitted), 0).Seconds(), 1)
+	t.hours += r.gpus * r.hours()
+	if r.measured > 0 {
+		t.utilization.add(float64(r.load/r.measured), float64(r.measured)*r.hours())
 	}
-	for _, r := range j.runs {
-		if host == "" || r.Host == host {
-			t.add(r.gpuTotals)
-		}
+	if r.joules >= 0 {
+		t.joules.add(r.joules, 1)
 	}
-	return t
+	if r.idleHours >= 0 {
+		t.idle.add(float64(r.idleHours), 1)
+	}
+	if r.peakMiB >= 0 && (t.peakMiB == nil || int64(r.peakMiB) > *t.peakMiB) {
+		t.peakMiB = new(int64(r.peakMiB))
+	}
+	if peak := round(100*float64(r.peak), 1); r.peak >= 0 && (t.peak == nil || peak > *t.peak) {
+		t.peak = new(peak)
+	}
 }
 
 // fill adds the figures to a row.
-func (t rowTotals) fill(row Row) Row {
-	row.Jobs, row.GPUHours, row.PeakMiB = t.jobs, round(t.hours, 6), t.peakMiB
+func (t *totals) fill(row Row) Row {
+	row.Jobs, row.Running, row.GPUHours, row.PeakMiB, row.PeakPercent = t.jobs, t.running, round(t.hours, 6), t.peakMiB, t.peak
 	row.Efficiency = t.utilization.dividedBy(t.utilization.weight, 1)
-	row.KWh = t.joules.dividedBy(1000*joulesPerWh, 6)
+	row.KWh, row.IdleHours = t.joules.dividedBy(1000*joulesPerWh, 6), t.idle.dividedBy(1, 4)
 	row.Waiting = t.waiting.dividedBy(t.waiting.weight, 0)
 	row.Turnaround = t.turnaround.dividedBy(t.turnaround.weight, 0)
 	return row
 }
 
-// Report lists jobs in order of their start, users by falling GPU-hours, or hosts by name.
-func (h *History) Report(by By) Report {
-	report := Report{Version: version, By: by, Rows: []Row{}}
-	var total rowTotals
-	users, hosts := map[string]rowTotals{}, map[string]rowTotals{}
-	for _, j := range h.jobs() {
-		total = total.plus(j, "")
-		switch by {
-		case ByJob:
-			row := Row{Job: j.Job, Name: j.Name, User: j.User, Hosts: j.hosts(), Started: j.Started, Ended: j.Ended}
-			report.Rows = append(report.Rows, rowTotals{}.plus(j, "").fill(row))
-		case ByUser:
-			users[j.User] = users[j.User].plus(j, "")
-		case ByHost:
-			for _, host := range j.hosts() {
-				hosts[host] = hosts[host].plus(j, host)
+// Report lists jobs in order of their start, hosts and months by name, and all else by falling GPU-hours. Times are in zone.
+func (h *History) Report(by By, zone *time.Location) Report {
+	var total totals
+	var starts []jobStart
+	order, groups, keyOf := h.sorted(h.Filter.Until), map[string]*totals{}, h.keys(by, zone)
+	if by == ByJob {
+		starts = make([]jobStart, 0, len(order))
+	}
+	for at := 0; at < len(order); {
+		j := h.firstJob(order[at:])
+		for _, i := range j.runs {
+			total.add(j, h.at(i))
+			if by == ByJob {
+				continue
+			}
+			key := keyOf(h.at(i))
+			if groups[key] == nil {
+				groups[key] = &totals{}
+			}
+			groups[key].add(j, h.at(i))
+		}
+		if by == ByJob {
+			starts = append(starts, jobStart{j.started, uint32(at), uint32(len(j.runs))})
+		}
+		at += len(j.runs)
+	}
+	if by == ByJob {
+		return Report{by, h.jobRows(starts, order, zone), total.fill(Row{})}
+	}
+	keys := slices.Sorted(maps.Keys(groups))
+	if by != ByHost && by != ByMonth {
+		slices.SortStableFunc(keys, func(a, b string) int { return cmp.Compare(groups[b].hours, groups[a].hours) })
+	}
+	rows := make([]Row, len(keys))
+	for i, key := range keys {
+		rows[i] = groups[key].fill(Row{})
+		*rows[i].key(by) = key
+	}
+	return Report{by, slices.Values(rows), total.fill(Row{})}
+}
+
+// keys returns the function that gives a run's row.
+func (h *History) keys(by By, zone *time.Location) func(*run) string {
+	if by == ByMonth || by == ByJob {
+		return func(r *run) string { return time.UnixMicro(r.ended).In(zone).Format("2006-01") }
+	}
+	keys := make([]string, len(h.labels))
+	for i, l := range h.labels {
+		keys[i] = *(&Row{User: l.user, Host: l.host, Accounting: l.Accounting, Model: gpu.Device{Name: l.model}.Model()}).key(by)
+	}
+	return func(r *run) string { return keys[r.labels] }
+}
+
+// jobStart says where a job's runs are in the sorted list.
+type jobStart struct {
+	started   int64
+	at, count uint32
+}
+
+func (h *History) jobRows(starts []jobStart, order []uint32, zone *time.Location) iter.Seq[Row] {
+	slices.SortFunc(starts, func(a, b jobStart) int {
+		if a.started != b.started {
+			return cmp.Compare(a.started, b.started)
+		}
+		return cmp.Compare(order[a.at], order[b.at])
+	})
+	return func(yield func(Row) bool) {
+		for _, start := range starts {
+			j := h.firstJob(order[start.at:][:start.count])
+			first := h.at(j.runs[0])
+			row := Row{
+				Job: string(h.job(first)), User: h.labels[first.labels].user, Accounting: h.labels[first.labels].Accounting,
+				Started: time.UnixMicro(j.started).In(zone), Ended: time.UnixMicro(j.ended).In(zone),
+			}
+			var t totals
+			for _, i := range j.runs {
+				r := h.at(i)
+				t.add(j, r)
+				row.Name, row.Hosts = cmp.Or(row.Name, string(h.name(r))), append(row.Hosts, h.labels[r.labels].host)
+			}
+			slices.Sort(row.Hosts)
+			row.Hosts = slices.Compact(row.Hosts)
+			if !yield(t.fill(row)) {
+				return
 			}
 		}
 	}
-	mostFirst := func(a, b string) int { return cmp.Or(cmp.Compare(users[b].hours, users[a].hours), cmp.Compare(a, b)) }
-	for _, user := range slices.SortedFunc(maps.Keys(users), mostFirst) {
-		report.Rows = append(report.Rows, users[user].fill(Row{User: user}))
+}
+
+// Use is some GPU-hours, and the idle ones among them.
+type Use struct{ Hours, Idle float64 }
+
+// Periods spreads each user's use over a number of periods of one length.
+func (h *History) Periods(start time.Time, length time.Duration, count int) map[string][]Use {
+	users := map[string][]Use{}
+	for _, i := range h.sorted(time.Time{}) {
+		r, user := h.at(i), h.labels[h.at(i).labels].user
+		for k := range count {
+			from := start.Add(time.Duration(k) * length).UnixMicro()
+			overlap := min(r.ended, from+length.Microseconds()) - max(r.started, from)
+			if overlap <= 0 {
+				continue
+			}
+			if users[user] == nil {
+				users[user] = make([]Use, count)
+			}
+			part := float64(overlap) / float64(r.ended-r.started)
+			users[user][k].Hours += part * r.gpus * r.hours()
+			users[user][k].Idle += part * float64(max(r.idleHours, 0))
+		}
 	}
-	for _, host := range slices.Sorted(maps.Keys(hosts)) {
-		report.Rows = append(report.Rows, hosts[host].fill(Row{Host: host}))
-	}
-	report.Total = total.fill(Row{})
-	return report
+	return users
 }

@@ -2,14 +2,17 @@ package usage
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
-	"syscall"
+	"time"
 
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
@@ -22,6 +25,9 @@ const (
 	// olderSuffix ends the name of the file that holds a host's earlier records.
 	olderSuffix = fileSuffix + ".1"
 
+	// runningPrefix begins the name of the file with a host's running jobs.
+	runningPrefix = "running-"
+
 	nameLimit = 1024 // characters of a job's name
 	lineLimit = 1 << 20
 	// repeatWindow is how far back Append looks for the same record.
@@ -32,6 +38,40 @@ const (
 type stored struct {
 	Version int `json:"version"`
 	Record
+}
+
+// Line is the record as it is stored, without the line end.
+func (r Record) Line() ([]byte, error) {
+	r.Name = text.Cut(r.Name, nameLimit)
+	return json.Marshal(stored{version, r})
+}
+
+// Running lists what the jobs in a ledger have used so far.
+func Running(host string, stored *ledger.Ledger, now time.Time) (records []Record) {
+	for _, l := range stored.Leases {
+		if len(l.GPUs) > 0 && (l.HasStarted() || !l.Live() && !l.NeverRan) {
+			records = append(records, NewRecord(host, l, now))
+		}
+	}
+	return records
+}
+
+// ReplaceRunning writes a host's file of running jobs, or removes it if there are none.
+func ReplaceRunning(dataDir, host string, records []Record) error {
+	path := filepath.Join(dataDir, runningPrefix+url.PathEscape(host)+fileSuffix)
+	if len(records) == 0 {
+		_ = os.Remove(path)
+		return nil
+	}
+	var data []byte
+	for _, r := range records {
+		line, err := r.Line()
+		if err != nil {
+			return err
+		}
+		data = append(append(data, line...), '\n')
+	}
+	return cmp.Or(files.MakeDir(dataDir), files.Replace(path, data))
 }
 
 // Append adds a record to its host's file in dataDir. That file and the one before it take
@@ -49,8 +89,7 @@ func Append(dataDir string, maxBytes int64, r Record) error {
 }
 
 func store(dataDir string, fileLimit int64, r Record) error {
-	r.Name = text.Cut(r.Name, nameLimit)
-	line, err := json.Marshal(stored{version, r})
+	line, err := r.Line()
 	if err != nil {
 		return err
 	}
@@ -67,21 +106,14 @@ func store(dataDir string, fileLimit int64, r Record) error {
 			return err
 		}
 	}
-	f, err := os.OpenFile(stem+fileSuffix, os.O_RDWR|os.O_APPEND|os.O_CREATE|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0o644)
+	f, info, err := files.OpenUntrusted(stem+fileSuffix, os.O_RDWR|os.O_APPEND|os.O_CREATE)
 	if err != nil {
 		return err
 	}
-	return errors.Join(appendLine(f, line), f.Close())
+	return errors.Join(appendLine(f, info, line), f.Close())
 }
 
-func appendLine(f *os.File, line []byte) error {
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	if !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file", f.Name())
-	}
+func appendLine(f *os.File, info fs.FileInfo, line []byte) (err error) {
 	tail := make([]byte, min(info.Size(), int64(len(line))+repeatWindow))
 	if info.Size() == 0 {
 		err = f.Chmod(0o644) // the umask is the job's

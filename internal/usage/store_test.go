@@ -5,10 +5,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 const sample = "testdata/usage-v1.jsonl"
@@ -19,8 +21,20 @@ func record(host string, job int) Record {
 
 func read(t testing.TB, paths ...string) *History {
 	t.Helper()
-	h, err := Read(paths, Filter{})
-	must(t, err)
+	h := &History{}
+	for _, path := range paths {
+		must(t, h.Read(path))
+	}
+	return h
+}
+
+func (h *History) rows(by By) []Row { return slices.Collect(h.Report(by, time.UTC).Rows) }
+
+func historyOf(records ...Record) *History {
+	h := &History{}
+	for _, r := range records {
+		h.Add(r)
+	}
 	return h
 }
 
@@ -55,7 +69,7 @@ func TestRotationBoundsEachHostAndKeepsTheNewest(t *testing.T) {
 			t.Fatalf("%d bytes after %d jobs", size, job)
 		}
 	}
-	rows := read(t, dir).Report(ByJob).Rows
+	rows := read(t, dir).rows(ByJob)
 	if kept := len(rows) - 1; kept < 10 || rows[0].Job != "0" || rows[1].Job != strconv.Itoa(jobs-kept+1) {
 		t.Errorf("kept %+v", rows)
 	}
@@ -77,7 +91,7 @@ func TestAppendAtItsLimits(t *testing.T) {
 	long := record("a", 2)
 	long.Name = strings.Repeat("x", 2<<20)
 	must(t, Append(dir, 1<<20, long))
-	if total := read(t, dir).Report(ByJob).Total; total.Jobs != 1 {
+	if total := read(t, dir).Report(ByJob, time.UTC).Total; total.Jobs != 1 {
 		t.Errorf("%d jobs were kept", total.Jobs)
 	}
 }
@@ -92,7 +106,7 @@ func TestATornLineSpoilsOnlyItself(t *testing.T) {
 	must(t, os.Truncate(path, info.Size()-20))
 	must(t, Append(dir, 1<<20, record("a", 3)))
 	h := read(t, dir)
-	if rows := h.Report(ByJob).Rows; len(rows) != 2 || rows[1].Job != "3" {
+	if rows := h.rows(ByJob); len(rows) != 2 || rows[1].Job != "3" {
 		t.Errorf("rows: %+v", rows)
 	}
 	if len(h.Problems) != 1 || !strings.Contains(h.Problems[0], path+": skipped 1 damaged line, first line 2") {
@@ -117,9 +131,9 @@ func TestReadingOddFiles(t *testing.T) {
 		"another file": {strings.Repeat("y\n", 2*damageLimit), "is it a usage file", 0},
 	} {
 		var h History
-		must(t, h.readLines("file", strings.NewReader(c.content)))
+		must(t, h.readLines("file", strings.NewReader(c.content), nil))
 		problems := strings.Join(h.Problems, "\n")
-		if jobs := h.Report(ByJob).Total.Jobs; jobs != c.jobs || !strings.Contains(problems, c.problem) || c.problem == "" && problems != "" {
+		if jobs := h.Report(ByJob, time.UTC).Total.Jobs; jobs != c.jobs || !strings.Contains(problems, c.problem) || c.problem == "" && problems != "" {
 			t.Errorf("%s: %d jobs, problems %q", name, jobs, problems)
 		}
 	}
@@ -130,10 +144,10 @@ func TestReadFindsHostsInSubdirectories(t *testing.T) {
 	must(t, Append(filepath.Join(dir, "a"), 1<<20, record("a", 1)))
 	must(t, Append(filepath.Join(dir, "b"), 1<<20, record("b", 2)))
 	must(t, os.WriteFile(filepath.Join(dir, "a", "drains.json"), []byte("{}"), 0o600))
-	if h := read(t, dir); len(h.Report(ByHost).Rows) != 2 || h.Problems != nil {
+	if h := read(t, dir); len(h.rows(ByHost)) != 2 || h.Problems != nil {
 		t.Errorf("got %+v", h)
 	}
-	if _, err := Read([]string{filepath.Join(dir, "missing")}, Filter{}); err == nil {
+	if err := new(History).Read(filepath.Join(dir, "missing")); err == nil {
 		t.Error("a missing path is no error")
 	}
 }
@@ -145,9 +159,9 @@ func FuzzRead(f *testing.F) {
 	f.Add([]byte(`{"version":1,"job":"1","started":"9999-01-01T00:00:00Z","ended":"0002-01-01T00:00:00+23:00","gpus":[{}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var h History
-		must(t, h.readLines("file", bytes.NewReader(data)))
+		must(t, h.readLines("file", bytes.NewReader(data), nil))
 		for _, by := range []By{ByJob, ByUser, ByHost} {
-			report := h.Report(by)
+			report := h.Report(by, time.UTC)
 			must(t, report.WriteTable(io.Discard))
 			must(t, report.WriteCSV(io.Discard))
 			if report.Total.GPUHours < 0 {

@@ -11,7 +11,6 @@ import (
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
-	"github.com/gpulease/gpulease/internal/sys/files"
 )
 
 // findCheck settles which test --check runs.
@@ -40,7 +39,7 @@ func (w Wrapper) findCheck() (config.Health, error) {
 func (w Wrapper) newCheck() *node.Check {
 	return &node.Check{
 		Node: w.Node, Health: w.health, Environ: w.Environ, Noun: "command", Subject: fmt.Sprint("a qwrap command of uid ", os.Getuid()),
-		MayQuarantine: w.mayQuarantine(), Tell: func(line string) { w.warn("%s", line) },
+		MayQuarantine: w.IsAdministrator(), Tell: func(line string) { w.warn("%s", line) },
 	}
 }
 
@@ -67,10 +66,4 @@ func (w Wrapper) conclude(ctx context.Context, check *node.Check, cards []gpu.De
 	if _, err := check.Conclude(ctx, cards); err != nil {
 		w.warn("a GPU that failed is not quarantined: %v", err)
 	}
-}
-
-// mayQuarantine is true for root, and for a user who keeps the host's state in a directory of their own.
-func (w Wrapper) mayQuarantine() bool {
-	info, err := os.Stat(w.Store.StateDir)
-	return os.Geteuid() == 0 || err == nil && files.Owner(info) == os.Geteuid()
 }

@@ -2,6 +2,7 @@ package wrap
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -14,15 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/claim"
-	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/run"
 )
-
-// KeeperFlag, as the first argument, makes qwrap a keeper.
-const KeeperFlag = "--keeper"
 
 const (
 	keeperOrders = "%d,%d,%d,%d,%t"
@@ -50,34 +47,34 @@ func (w Wrapper) startKeeper(ctx context.Context, pid int, gates []int, pipe *os
 	qwrap, ownErr := proc.Stat(os.Getpid()) // the same, unless it checks the GPUs afterwards
 	null, nullErr := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	own, bindErr := w.Gates.Bind(claim.KeeperGate())
-	if err := errors.Join(err, statErr, ownErr, nullErr, bindErr); err != nil {
+	usageGate, usageErr := w.Gates.Bind(claim.UsageGate(grant.claim.Ticket))
+	if err := errors.Join(err, statErr, ownErr, nullErr, bindErr, usageErr); err != nil {
 		return err
 	}
 	defer null.Close()
 	defer own.Close()
-	ownFD, err := inherit(own)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(ownFD)
-	pipeFD, err := inherit(pipe)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(pipeFD)
+	defer usageGate.Close()
 	orders := fmt.Sprintf(keeperOrders, pid, command.Start, qwrap.PID, qwrap.Start, grant.named && !w.job().Whole)
-	args := []string{"-c", script, "sh", self, KeeperFlag, orders}
-	for _, fd := range append(slices.Clip(gates[:len(gates)-1]), pipeFD, ownFD) {
+	args := []string{"-c", script, "sh", self, claim.KeeperFlag, orders}
+	for _, fd := range gates[:len(gates)-1] {
 		args = append(args, strconv.Itoa(fd))
 	}
-	keeper := run.Command{
-		Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1", watchVariable+"="), Dir: "/",
-		Stdout: null, Stderr: null, Timeout: time.Minute,
+	for _, file := range []*os.File{pipe, own, usageGate} {
+		fd, err := inherit(file)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		args = append(args, strconv.Itoa(fd))
 	}
-	if share := grant.Assignment.Share; share.MiB > 0 && len(grant.within) == 0 {
-		keeper.Env, keeper.Stderr = append(keeper.Env, watchVariable+"="+share.String()), os.Stderr
+	duties, err := json.Marshal(w.duties(grant))
+	if err != nil {
+		return err
 	}
-	_, err = keeper.Output(ctx)
+	_, err = run.Command{
+		Path: "/bin/sh", Args: args, Env: append(slices.Clip(w.Environ), "GOMAXPROCS=1", dutiesVariable+"="+string(duties)), Dir: "/",
+		Stdout: null, Stderr: os.Stderr, Timeout: time.Minute,
+	}.Output(ctx)
 	return err
 }
 
@@ -87,16 +84,20 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 	var rename bool
 	_, err := fmt.Sscanf(strings.Join(args, " "), keeperOrders, &command.PID, &command.Start, &qwrap.PID, &qwrap.Start, &rename)
 	if err != nil {
-		return exit(StatusUsage, "%s is for qwrap's own use", KeeperFlag)
+		return exit(StatusUsage, "%s is for qwrap's own use", claim.KeeperFlag)
 	}
-	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
+	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE, unix.SIGTTOU)
 	_, _ = unix.Setsid()
 	gates, pipe := adopt(args[1:])
+	watcher := &watcher{Wrapper: w}
+	hasDuties := json.Unmarshal([]byte(w.getenv(dutiesVariable)), &watcher.duties) == nil // not from an earlier release
 	for _, gate := range gates {
-		claim.Serve(gate, func() (int, bool) { return proc.WithSocket(gate.Name()), true })
+		claim.Serve(gate, claim.Answers{Number: func() (int, bool) { return proc.WithSocket(gate.Name()), true }, Details: watcher.details})
 	}
-	if share := gpu.ParseShare(w.getenv(watchVariable)); share.MiB > 0 {
-		go w.watchShare(ctx, share)
+	var usageGate []*os.File
+	if hasDuties {
+		gates, usageGate = gates[:len(gates)-1], gates[len(gates)-1:]
+		watcher.start(ctx, gates[0].Name())
 	}
 	await(command)
 	_ = unix.Dup3(1, 2, 0) // /dev/null, so that no reader of the command's errors waits for the keeper
@@ -105,7 +106,10 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 		claim.CloseAll(gates[len(gates)-1:])
 		hasEnded(pipe, -1)
 	}
+	watcher.end()
 	claim.CloseAll(gates)
+	watcher.finish(ctx)
+	claim.CloseAll(usageGate)
 	if !rename {
 		return nil
 	}
@@ -116,7 +120,7 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 	return w.dropName(ctx)
 }
 
-// adopt opens the named descriptors: a pipe, and the gates, each named by its inode, with the keeper's own last.
+// adopt opens the named descriptors: a pipe, and the gates, each named by its inode, with the claim's first and the keeper's own last.
 // It closes the others, such as a pipe whose reader waits for the command to close it.
 // A qwrap of an earlier release passes no pipe, for which it returns -1.
 func adopt(numbers []string) (gates []*os.File, pipe int) {

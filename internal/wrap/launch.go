@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/run"
@@ -32,8 +33,8 @@ func (w Wrapper) launch(ctx context.Context, path string, grant Grant) error {
 	runtime.LockOSThread() // the nice value and the signal mask belong to a thread
 	args := w.arguments(grant.Assignment)
 	environ := grant.Assignment.Variables(w.Tree,
-		claimVariable+"="+string(grant.claim.Ticket)+"/"+w.job().id(), withinVariable+"="+ledger.List(grant.within).String(),
-	).Apply(w.Environ)
+		claim.Variable+"="+string(grant.claim.Ticket)+"/"+w.job().id(), withinVariable+"="+ledger.List(grant.within).String(),
+	).Apply(w.commandEnviron(grant.Assignment))
 	proc.LowerPriority(0, grant.Assignment.Nice)
 	// The keeper sees from the end of this pipe that the last process with the gates has ended.
 	watched, held, err := os.Pipe()
@@ -50,8 +51,8 @@ func (w Wrapper) launch(ctx context.Context, path string, grant Grant) error {
 		}
 		gates = append(gates, fd)
 	}
-	if w.Check {
-		return w.runAndCheck(ctx, path, args, environ, grant, gates, watched)
+	if w.Check || w.detached != nil {
+		return w.runAsChild(ctx, path, args, environ, grant, gates, watched)
 	}
 	w.keep(ctx, os.Getpid(), gates, watched, grant)
 	return Exec(path, args, environ)
@@ -108,6 +109,17 @@ func (w Wrapper) arguments(a ledger.Assignment) []string {
 		return w.Command
 	}
 	return fill(w.Command, a)
+}
+
+// commandEnviron is the environment with the NAME=VALUE words, which no other program gets.
+func (w Wrapper) commandEnviron(a ledger.Assignment) []string {
+	w.Command = append([]string{"env"}, w.Variables...)
+	environ := w.Environ
+	for _, variable := range w.arguments(a)[1:] {
+		name, _, _ := strings.Cut(variable, "=")
+		environ = append(slices.DeleteFunc(slices.Clone(environ), func(old string) bool { return strings.HasPrefix(old, name+"=") }), variable)
+	}
+	return environ
 }
 
 // fill replaces {gpu}, {gpus} and {uuids}. CUDA numbers the visible devices from 0, whichever they are.

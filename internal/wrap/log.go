@@ -3,6 +3,7 @@ package wrap
 import (
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/sys/text"
@@ -12,12 +13,15 @@ import (
 // a qwrap from taking its turn. So a message that cannot be written in time is left to follow, or to be lost.
 type Log struct {
 	Out     io.Writer
+	mu      sync.Mutex
 	written chan struct{} // closed once the latest message is out
 }
 
 // Print writes one line.
 func (l *Log) Print(line string) {
 	const patience = time.Second
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.written != nil {
 		select {
 		case <-l.written:

@@ -32,6 +32,13 @@ type Options struct {
 	Tries   int
 	Delay   time.Duration // before the first of the tries
 
+	// Time is the longest that the command may run, or 0.
+	Time             time.Duration
+	Note             string
+	NoGuests, Detach bool
+	// Variables holds the NAME=VALUE words before the command.
+	Variables []string
+
 	CPU, Shell, PerRank bool
 	Check               bool
 	CheckWith           string // takes the place of the configured test

@@ -15,12 +15,8 @@ import (
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
 
-const (
-	// claimVariable holds TICKET/JOB of the qwrap that a process runs under.
-	claimVariable = "GPULEASE_QWRAP"
-	// withinVariable lists the allocations that this qwrap lies in, the outermost first.
-	withinVariable = "GPULEASE_QWRAP_WITHIN"
-)
+// withinVariable lists the allocations that this qwrap lies in, the outermost first.
+const withinVariable = "GPULEASE_QWRAP_WITHIN"
 
 // pool is the GPUs that a qwrap may choose from: the host's, or an allocation.
 type pool struct {
@@ -166,7 +162,7 @@ func (w Wrapper) outerClaim(gates claim.List, j *job) (claim.Ticket, []string) {
 	}
 	ancestors := proc.Ancestors(os.Getppid())
 	ticketIn := func(environ []string, own bool) claim.Ticket {
-		ticket, inJob, _ := strings.Cut(proc.Getenv(environ, claimVariable), "/")
+		ticket, inJob, _ := strings.Cut(proc.Getenv(environ, claim.Variable), "/")
 		i := slices.IndexFunc(claims, func(c claim.Claim) bool { return string(c.Ticket) == ticket })
 		// In another job than the one it was set in, the variable came with qsub -V.
 		if i < 0 || inJob != j.id() && (j != nil || own) {

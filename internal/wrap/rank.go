@@ -51,7 +51,7 @@ func (w Wrapper) runRank(path string) error {
 	}
 	one := pickOne(all, visible[rank%len(visible)])
 	one.Alias = j.alias()
-	return Exec(path, w.arguments(one), one.Variables(w.Tree).Apply(w.Environ))
+	return Exec(path, w.arguments(one), one.Variables(w.Tree).Apply(w.commandEnviron(one)))
 }
 
 // pickOne is the part of an assignment that CUDA knows by one name.

@@ -6,6 +6,9 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // Scheduler is what qwrap asks of a batch system. Making one must cost nothing, since
@@ -92,4 +95,9 @@ type Submission struct {
 	Qwrap   string   // the path of this program
 	Options []string // qwrap's own, for the job
 	Args    []string // qsub's options, the script, and its arguments
+
+	// Request is what the job must ask for where gpulease's hooks run. Its Count is 0 if it need not ask.
+	Request place.Request
+	Config  config.Config
+	Tell    func(line string)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/claim"
+	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
@@ -31,6 +32,11 @@ type search struct {
 	pool    pool
 	request place.Request // has a Count once the units are known
 	waited  bool
+
+	user   proc.Identity
+	limits *config.Limits // the user's, by the configuration in force
+	limit  time.Duration  // of the command
+	uids   map[string]int // of the holders of gates, by inode
 
 	cards      []gpu.Device
 	probed     time.Time
@@ -56,6 +62,7 @@ type result struct {
 	grant   Grant
 	why     error
 	view    node.View // of the pool, for tooFew
+	host    node.View
 	gates   claim.List
 }
 
@@ -126,6 +133,7 @@ func (s *search) judge(explained map[string]bool, correct func(claim.List)) (hos
 		return nil, nil, nil, err
 	}
 	correct(facts.Gates)
+	facts.User = &s.user
 	facts.Explained = maps.Collect(maps.All(explained))
 	for _, d := range facts.Units() {
 		// Another part of the job that has the allocation is no outsider.
@@ -153,12 +161,31 @@ func (s *search) look(ctx context.Context, explained map[string]bool) result {
 		return result{outcome: unknown, why: err}
 	}
 	if s.request.Count == 0 {
-		s.request = s.fillRequest(ctx, host)
+		s.request, err = s.fillRequest(ctx, host)
+	}
+	if err == nil {
+		err = s.checkLimits(host)
+	}
+	if err != nil {
+		return result{outcome: never, why: err}
 	}
 	s.request.Failed, s.request.Allocation = s.failed, s.pool.origin
-	s.request.Kept = s.line.Kept(situation(view, gates, s.request))
-	_, err = place.Choose(view.Candidates(), s.request)
-	return s.classify(result{why: err, view: view, gates: gates})
+	return s.standInLine(result{host: host, view: view, gates: gates})
+}
+
+// standInLine finds what is left for this qwrap after the other waiters, the reservations and its user's limit.
+func (s *search) standInLine(r result) result {
+	now := s.situation(r)
+	s.request.Kept, s.request.Wish = s.line.Kept(now), s.wishes(r.view)
+	if reason := s.overLimit(now); reason != "" {
+		for _, u := range r.view {
+			s.request.Kept[u.ID()] = reason
+		}
+		s.request.Share = false
+		defer func() { s.request.Share = s.Request.Share }()
+	}
+	_, r.why = place.Choose(r.view.Candidates(), s.request)
+	return s.classify(r)
 }
 
 func (s *search) classify(r result) result {
@@ -179,11 +206,19 @@ func (s *search) classify(r result) result {
 }
 
 // situation is what the line needs to know of a view.
-func situation(view node.View, gates claim.List, r place.Request) claim.Situation {
-	now := claim.Situation{Gates: gates, Count: r.Count, Holders: map[string][]string{}, Leased: map[string]bool{}}
+func (s *search) situation(look result) claim.Situation {
+	r := s.request
+	now := claim.Situation{
+		Gates: look.gates, Count: r.Count, Fair: s.Config.Qwrap.Order == config.Fair, Held: s.held(look), Most: s.most(look),
+		Holders: map[string][]string{}, Leased: map[string]bool{}, Open: map[string]bool{}, Own: map[string]bool{},
+	}
 	// Others do not read the scheduler's names, or do not mind used memory, or do not share.
 	now.Special = r.Share || r.MinFreeMemoryMiB > 0
-	for _, u := range view {
+	for _, u := range look.view {
+		if u.Has(node.Reserved) {
+			continue
+		}
+		now.Open[u.ID()], now.Own[u.ID()] = r.HasRoom(u.Candidate), u.Reservation != nil && u.Reservation.UID != nil
 		if r.CouldFit(u.Candidate) && !u.Has(node.Name) {
 			now.Wanted = append(now.Wanted, u.Device)
 		}
@@ -205,27 +240,35 @@ func situation(view node.View, gates claim.List, r place.Request) claim.Situatio
 
 // take binds the gates of the best units of a look.
 func (s *search) take(ctx context.Context, r result) result {
-	var host node.View
-	share := gpu.NewShare(s.request.ShareMiB, string(s.line.Ticket))
+	share := gpu.NewShare(s.request.ShareMiB, string(s.line.Waiter.Ticket))
 	taking := node.Taking{Gates: s.pool.gates, Request: s.request, Share: share}
 	taking.Judge = func(correct func(claim.List)) (view node.View, err error) {
-		host, view, r.gates, err = s.judge(nil, correct)
+		r.host, view, r.gates, err = s.judge(nil, correct)
 		return view, err
 	}
 	if s.request.Share {
 		taking.Mode = claim.Sharing
+	} else if s.NoGuests {
+		taking.Mode = claim.Private
+	}
+	if s.most(r) != nil && share.MiB == 0 { // commands that start together must count each other
+		defer s.pool.gates.AwaitAdmission().Close()
 	}
 	units, bound, view, err := taking.Take(r.view)
 	r.view, r.why = view, err
+	if err == nil && s.most(r) != nil && s.overLimit(s.situation(r)) != "" {
+		bound.Close()
+		return s.standInLine(r)
+	}
 	if err != nil {
 		if view != nil {
-			s.line.Kept(situation(view, r.gates, s.request))
+			s.line.Kept(s.situation(r))
 		}
 		return s.classify(r)
 	}
-	r.grant = Grant{Devices: units, Assignment: s.assign(host, units, cmp.Or(share, s.pool.share)),
+	r.grant = Grant{Devices: units, Assignment: s.assign(r.host, units, cmp.Or(share, s.pool.share)),
 		Gates: slices.Collect(maps.Values(bound)),
-		cards: s.cards, within: s.pool.within}
+		cards: s.cards, within: s.pool.within, upcoming: s.upcoming(view)}
 	r.grant.shared = share.MiB == 0 && slices.ContainsFunc(view, func(u node.Unit) bool {
 		return u.State != gpu.Free && slices.Contains(gpu.IDs(units), u.ID())
 	})

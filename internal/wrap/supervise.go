@@ -14,8 +14,8 @@ import (
 	"github.com/gpulease/gpulease/internal/node"
 )
 
-// runAndCheck runs the command as a child, tests its GPUs afterwards, and ends as it ended.
-func (w Wrapper) runAndCheck(ctx context.Context, path string, args, environ []string, grant Grant, gates []int, pipe *os.File) error {
+// runAsChild runs the command as a child, tests its GPUs afterwards if asked to, and ends as it ended.
+func (w Wrapper) runAsChild(ctx context.Context, path string, args, environ []string, grant Grant, gates []int, pipe *os.File) error {
 	status, err := w.supervise(path, args, environ, func(pid int) {
 		w.keep(ctx, pid, gates, pipe, grant)
 		for _, fd := range gates {
@@ -25,10 +25,15 @@ func (w Wrapper) runAndCheck(ctx context.Context, path string, args, environ []s
 	if err != nil {
 		return err
 	}
-	check := w.newCheck()
-	checkUntilSignal(ctx, check, grant, node.After)
-	w.conclude(ctx, check, grant.cards)
+	if w.Check {
+		check := w.newCheck()
+		checkUntilSignal(ctx, check, grant, node.After)
+		w.conclude(ctx, check, grant.cards)
+	}
 	claim.CloseAll(grant.Gates)
+	if w.detached != nil && status.Signaled() { // its status has yet to be stored
+		return &Exit{Status: 128 + int(status.Signal())}
+	}
 	return endLike(status)
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -35,6 +36,7 @@ func (s *search) wait(ctx context.Context, r result, limit time.Duration) result
 			s.note("waiting%s", s.waitingMessage(r))
 			said, saidAt = now, time.Now()
 		}
+		s.detached.settle()
 		changed, err := s.line.Sleep(sleep)
 		if err != nil {
 			break
@@ -52,6 +54,9 @@ func (s *search) tryAgain(ctx context.Context) result {
 	n, err := node.Open()
 	if err != nil {
 		return result{outcome: unknown, why: err}
+	}
+	if !reflect.DeepEqual(n.Config.Qwrap, s.Config.Qwrap) {
+		s.limits = nil
 	}
 	s.Node = n
 	if s.pool.gates != s.Gates {
@@ -78,7 +83,11 @@ func (s *search) summary(r result) string {
 func (s *search) waitingMessage(r result) string {
 	if refusal, ok := errors.AsType[*place.Refusal](s.explain(r)); ok {
 		const mostReasons = 3
-		return fmt.Sprintf(", number %d in line: %s", s.line.Place, refusal.Short(mostReasons))
+		latest, now := "", time.Now()
+		if start := s.line.LatestStart(status.Slots(r.view, s.pool.gates, now), now); start.After(now) {
+			latest = fmt.Sprintf("; your turn comes at %s at the latest, unless other users join the line", text.Moment(start, now))
+		}
+		return fmt.Sprintf(", number %d in line: %s%s", s.line.Place, refusal.Short(mostReasons), latest)
 	}
 	return ": " + r.why.Error()
 }
@@ -99,7 +108,12 @@ func (s *search) explain(r result) error {
 		case h.User != "":
 			candidates[i].Reason = fmt.Sprintf("held by %s, pid %d (%s)", h.User, h.PID, text.Cut(h.JobName, 40))
 		}
+		if u.Holders[0].Private && s.Request.Share {
+			candidates[i].Reason += ", who takes no guests"
+		}
 	}
-	_, err := place.Choose(candidates, s.request)
+	request := s.request
+	request.Share = request.Share && s.overLimit(s.situation(r)) == ""
+	_, err := place.Choose(candidates, request)
 	return cmp.Or(err, r.why)
 }

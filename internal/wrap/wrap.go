@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/config"
@@ -15,6 +18,7 @@ import (
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // Wrapper is one run of qwrap.
@@ -24,8 +28,11 @@ type Wrapper struct {
 	Schedulers []Scheduler
 	Environ    []string
 	Log        *Log
+	Out        io.Writer
 
 	health config.Health // what --check runs
+	// detached is set in the background process of --detach.
+	detached *detached
 }
 
 // Grant is what a command is to run with. It lasts while its gates are open.
@@ -35,11 +42,15 @@ type Grant struct {
 	// Gates has the claim's own first. Closed in this order, it never outlasts those of the GPUs.
 	Gates []*os.File
 
-	cards  []gpu.Device // the probe that it rests on
-	claim  claim.Claim
-	within []string // the allocations that it lies in
-	shared bool     // a device has another user too
-	named  bool     // the job's name says that it has these devices
+	cards   []gpu.Device // the probe that it rests on
+	claim   claim.Claim
+	arrived time.Time
+	limit   time.Duration // 0 for none
+	within  []string      // the allocations that it lies in
+	// upcoming holds, by identity, the reservations that the command would run into.
+	upcoming map[string]*ledger.Reservation
+	shared   bool // a device has another user too
+	named    bool // the job's name says that it has these devices
 }
 
 // Run gives the command its GPUs and becomes it. It returns only if the command was not
@@ -49,9 +60,15 @@ func (w Wrapper) Run(ctx context.Context) error {
 		w.Command = []string{cmp.Or(w.getenv("SHELL"), "/bin/sh")}
 	}
 	// What would fail after a day in line fails now.
+	if path, found := proc.Lookup(w.Variables, "PATH"); found {
+		_ = os.Setenv("PATH", path)
+	}
 	path, err := findCommand(w.Command[0])
 	if err != nil {
 		return err
+	}
+	if visible, found := proc.Lookup(w.Variables, ledger.VisibleVariable); found && !strings.Contains(visible, "{") {
+		w.Environ = ledger.Variables{Set: []string{ledger.VisibleVariable + "=" + visible}}.Apply(w.Environ)
 	}
 	if w.Check {
 		w.health, err = w.findCheck()
@@ -59,6 +76,10 @@ func (w Wrapper) Run(ctx context.Context) error {
 			return err
 		}
 	}
+	if w.Detach && w.detached == nil {
+		return w.detach()
+	}
+	w.warnOfTraps(ctx, path)
 	if w.PerRank {
 		return w.runRank(path)
 	}
@@ -75,13 +96,14 @@ func (w Wrapper) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	w.detached.start(grant)
 	return w.launch(ctx, path, grant)
 }
 
 // Claim takes GPUs. When too few are free it does what Busy says.
 func (w Wrapper) Claim(ctx context.Context) (grant Grant, err error) {
-	s := &search{Wrapper: w, job: w.job(), failed: map[string]string{}}
-	s.line = &claim.Line{Ticket: claim.NewTicket()}
+	s := &search{Wrapper: w, job: w.job(), failed: map[string]string{}, user: proc.Self(), uids: map[string]int{}}
+	s.line = &claim.Line{Waiter: claim.Waiter{Ticket: w.detached.ticket(), UID: s.user.UID}, Details: claim.Details{Note: w.Note}}
 	defer s.line.Leave()
 	if err := s.findPool(ctx); err != nil {
 		return Grant{}, err
@@ -92,7 +114,7 @@ func (w Wrapper) Claim(ctx context.Context) (grant Grant, err error) {
 			return Grant{}, err
 		}
 		defer gate.Close()
-		claim.Serve(gate, nil)
+		claim.Serve(gate, claim.Answers{})
 	}
 	grant, err = s.obtain(ctx)
 	if err != nil {
@@ -106,7 +128,7 @@ func (w Wrapper) Claim(ctx context.Context) (grant Grant, err error) {
 		claim.CloseAll(grant.Gates)
 		return Grant{}, err
 	}
-	grant.Assignment.Alias = s.job.alias()
+	grant.Assignment.Alias, grant.arrived, grant.limit = s.job.alias(), s.line.Waiter.Ticket.Time(), s.limit
 	s.announce(grant)
 	return grant, nil
 }
@@ -115,6 +137,7 @@ func (w Wrapper) Claim(ctx context.Context) (grant Grant, err error) {
 // standing what the job's name says.
 func (w Wrapper) claimNone(context.Context) (Grant, error) {
 	grant := Grant{Assignment: ledger.Assignment{Alias: w.job().alias(), Nice: cmp.Or(w.Config.Job.CPUNice.Value, worstNice)}}
+	grant.limit = w.Time
 	err := w.post(&grant, "")
 	return grant, err
 }
@@ -130,8 +153,16 @@ func (w Wrapper) post(grant *Grant, job string) error {
 }
 
 // fillRequest fills in what the command line left open.
-func (s *search) fillRequest(ctx context.Context, view node.View) place.Request {
+func (s *search) fillRequest(ctx context.Context, view node.View) (place.Request, error) {
 	r := s.Request
+	r.Only = nil
+	for _, name := range s.Request.Only {
+		full, err := view.FullName(name)
+		if err != nil {
+			return r, &Exit{StatusUsage, err}
+		}
+		r.Only = append(r.Only, full)
+	}
 	if s.job != nil && s.pool.whole() && len(r.Only) == 0 {
 		if name, given := s.job.name(ctx); !given {
 			r = applyName(r, view.NamedCards(name, s.Config))
@@ -150,7 +181,7 @@ func (s *search) fillRequest(ctx context.Context, view node.View) place.Request 
 	if !s.Picked && r.Count == 1 {
 		r.Policy = place.MostMemory // for several GPUs, their links count for more
 	}
-	return r
+	return r, nil
 }
 
 // announce is silent where a person typed the command and got what they asked for.
@@ -173,16 +204,29 @@ func (s *search) announce(grant Grant) {
 	case s.waited:
 		s.note("got %s", labels)
 	}
+	if s.limit != s.Time {
+		s.note("this host ends the command after %s", text.Age(s.limit))
+	}
+	for _, d := range grant.Devices {
+		if r := grant.upcoming[d.ID()]; r != nil {
+			s.warn("GPU %s is %s; end the command before that, or give it a shorter --time", d.Label(), r.Describe(time.Now()))
+		}
+	}
 }
 
 // Submit hands a script to whichever scheduler this host has.
-func Submit(ctx context.Context, schedulers []Scheduler, options, args []string) error {
+func (w Wrapper) Submit(ctx context.Context, flags []string) error {
 	self, err := os.Executable()
 	if err != nil {
 		return &Exit{StatusUsage, err}
 	}
-	for _, scheduler := range schedulers {
-		err := scheduler.Submit(ctx, Submission{Qwrap: self, Options: options, Args: args})
+	s := Submission{Qwrap: self, Options: flags, Args: w.Command, Config: w.Config, Tell: func(line string) { w.note("%s", line) }}
+	if !w.CPU && !w.Config.Qwrap.AllowUnbooked {
+		s.Request = w.Request
+		s.Request.Count = cmp.Or(s.Request.Count, len(s.Request.Only), 1)
+	}
+	for _, scheduler := range w.Schedulers {
+		err := scheduler.Submit(ctx, s)
 		if errors.Is(err, ErrAbsent) || errors.Is(err, errors.ErrUnsupported) {
 			continue
 		}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/text"
 	"github.com/gpulease/gpulease/internal/wrap"
@@ -41,12 +42,21 @@ func (s *Scheduler) Submit(ctx context.Context, sub wrap.Submission) error {
 		if len(command) == 1 || conf.Dialect == client.TORQUE {
 			return errors.New("submit needs a script, as in: qwrap submit -l walltime=1:00:00 train.sh")
 		}
-		return wrap.Exec(qsub.Path, slices.Concat([]string{"qsub"}, options, []string{"--"}, qwrap, command[1:]), s.Environ)
+		booking, err := book(ctx, conf, sub, options, nil)
+		if err != nil {
+			return err
+		}
+		return wrap.Exec(qsub.Path, slices.Concat([]string{"qsub"}, options, booking, []string{"--"}, qwrap, command[1:]), s.Environ)
 	}
 	name, script, err := readScript(command)
 	if err != nil {
 		return err
 	}
+	booking, err := book(ctx, conf, sub, options, script)
+	if err != nil {
+		return err
+	}
+	options = slices.Concat(options, booking)
 	header := jobHeader(conf.Dialect, script, qwrap, command[min(len(command), 1):])
 	if conf.Dialect == client.TORQUE && len(header) > torqueLineLimit {
 		return errors.New("the arguments are too long for TORQUE's qsub; put them into the script")
@@ -65,6 +75,37 @@ func (s *Scheduler) Submit(ctx context.Context, sub wrap.Submission) error {
 	qsub.Timeout = 365 * 24 * time.Hour // -W block=true waits for the job
 	_, err = qsub.Output(ctx)
 	return err
+}
+
+// book returns the options that a job lacks for a cluster with gpulease's hooks.
+func book(ctx context.Context, conf client.Conf, sub wrap.Submission, options []string, script []byte) ([]string, error) {
+	r, asked := place.Resources(sub.Config.Resource), strings.Join(options, " ")
+	for line := range strings.Lines(string(script)) {
+		if directive, found := strings.CutPrefix(line, "#PBS"); found {
+			asked += " " + directive
+		}
+	}
+	words := strings.FieldsFunc(asked, func(c rune) bool { return strings.ContainsRune(" \t\r\n,:+\"'", c) })
+	names := func(resource string) bool {
+		return client.ValueOf(words, resource)+client.ValueOf(words, "-l"+resource) != ""
+	}
+	if sub.Request.Count == 0 || conf.Dialect == client.TORQUE || names(r.Count()) || names(r.Share()) {
+		return nil, nil
+	}
+	defined, _ := conf.List(ctx, "resource "+r.State())
+	server, _ := conf.Call(ctx, "qstat", "-Bf")
+	queues, _ := conf.Call(ctx, "qstat", "-Qf")
+	defaults := server + queues
+	if len(defined) == 0 || strings.Contains(defaults, "default."+r.Count()+" =") || strings.Contains(defaults, "default_chunk."+r.Count()+" =") {
+		return nil, nil
+	}
+	booking := r.Asking(sub.Request, "mb")
+	if names("select") || names("nodes") || len(sub.Request.Only) > 0 {
+		return nil, fmt.Errorf("the scheduler hands out the GPUs here, and the job asks for none; put them into a chunk, "+
+			"as in -l select=1:ncpus=1:%s, and leave out any --gpu", strings.Join(booking, ":"))
+	}
+	sub.Tell("the scheduler hands out the GPUs here, so the job asks for them with -l " + strings.Join(booking, ","))
+	return []string{"-l", strings.Join(booking, ",")}, nil
 }
 
 // splitQsub separates qsub's options from the script and its arguments.

@@ -121,7 +121,7 @@ func Round(ctx context.Context, m *mom.Host) Offer {
 // Current is the offer of a round, without the sweep.
 func Current(ctx context.Context, m *mom.Host) Offer {
 	view, facts, err := m.View(ctx)
-	return offerOf(m, view, status.Describe(m.Node, view, facts.Gates), err)
+	return offerOf(m, view, status.Describe(m.Node, view, facts), err)
 }
 
 // AfterRefusal is the offer that sends a refused job elsewhere, until the next round. It comes without the sweep, for

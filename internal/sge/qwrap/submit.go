@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpulease/gpulease/internal/ledger"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sge/client"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/run"
@@ -51,6 +53,17 @@ func (w Scheduler) Submit(ctx context.Context, s wrap.Submission) error {
 	if _, named := line.option("-N"); !named && strings.Contains(job.script, job.name) {
 		args = append(args, "-N", job.name) // it came from the script's path
 	}
+	booking, err := book(ctx, c, s, job)
+	if err != nil {
+		return err
+	}
+	if _, soft := line.option("-soft"); soft && booking != "" {
+		args = append(args, "-hard")
+	}
+	if booking != "" {
+		args = append(args, "-l", booking)
+		s.Tell("the scheduler hands out the GPUs here, so the job asks for them with -l " + booking)
+	}
 	switch {
 	case line.readsStdin() && job.script != "STDIN":
 		return errors.New("the script is named in a file of options; name it on the command line")
@@ -73,11 +86,39 @@ func (w Scheduler) Submit(ctx context.Context, s wrap.Submission) error {
 	return wrap.Exec(c.Path("qsub"), append(args, options...), w.Environ)
 }
 
+// book returns the request that a job lacks for a cluster with gpulease's hooks, or nothing.
+func book(ctx context.Context, c client.Client, s wrap.Submission, job verified) (string, error) {
+	n := client.ComplexNames(s.Config.Resource)
+	if s.Request.Count == 0 || job.requests.Get(n.GPU)+job.requests.Get(n.Share) != "" {
+		return "", nil
+	}
+	all, _ := c.Complexes(ctx)
+	resource := all.Find(n.GPU)
+	if all.Find(n.State) == nil || resource.ByDefault().Amount > 0 {
+		return "", nil
+	}
+	hasHooks := func(instance string) bool {
+		name, _, _ := strings.Cut(instance, "@")
+		queue, err := c.Show(ctx, "-sq", name)
+		return !s.Config.SGE.IsSlotQueue(name) && (err != nil || strings.Contains(queue.Get("prolog"), "/libexec/gpulease/"))
+	}
+	if len(job.queues) > 0 && !slices.ContainsFunc(job.queues, hasHooks) {
+		return "", nil
+	}
+	if len(s.Request.Only) > 0 || job.parallel && resource.Consumption() == client.PerSlot {
+		return "", fmt.Errorf("the scheduler hands out the GPUs here, and the job asks for none; add -l %s=NUMBER, and leave out any --gpu", n.GPU)
+	}
+	return strings.Join(place.Resources(n.GPU).Asking(s.Request, "M"), ","), nil
+}
+
 // verified is a job as qsub has read it, from its arguments, the script's #$ lines and the files of defaults.
 type verified struct {
 	name, script    string
 	shells          []string // each HOST:PATH, where the host NONE stands for all others
 	binary, noShell bool
+	requests        client.Settings // the hard ones
+	queues          []string
+	parallel        bool
 }
 
 // verify has qsub read a job without submitting it. So qwrap needs no reader of its own for #$ lines.
@@ -107,7 +148,9 @@ func parseVerified(out string) (job verified) {
 	}
 	return verified{
 		name: field("job_name"), script: field("script_file"), binary: !hasScript,
-		shells:  strings.FieldsFunc(field("shell_list"), func(r rune) bool { return r == ',' }),
+		shells:   strings.FieldsFunc(field("shell_list"), func(r rune) bool { return r == ',' }),
+		requests: client.ParsePairs(field("hard resource_list") + "," + field("hard_resource_list")),
+		queues:   ledger.ParseList(field("hard_queue_list")), parallel: field("parallel environment") != "",
 		noShell: strings.Contains(field("job_type"), "noshell"), // only Son of Grid Engine prints this
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -46,10 +47,8 @@ func (a Account) Credential() *syscall.Credential {
 		return nil
 	}
 	credential := &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}
-	for _, field := range strings.Fields(system("id", "-G", "--", a.Name)) {
-		if gid, err := strconv.ParseUint(field, 10, 32); err == nil {
-			credential.Groups = append(credential.Groups, uint32(gid))
-		}
+	for _, gid := range a.Identity().Groups {
+		credential.Groups = append(credential.Groups, uint32(gid))
 	}
 	return credential
 }
@@ -81,4 +80,46 @@ func system(name string, args ...string) string {
 	}
 	out, _ := run.Command{Path: path, Args: args, Env: []string{}, Dir: "/", Timeout: 5 * time.Second}.Output(context.Background())
 	return string(out)
+}
+
+// FindGroup looks up a group's name or gid.
+func FindGroup(key string) (name string, gid int, err error) {
+	fields := strings.Split(system("getent", "group", "--", key), ":")
+	if len(fields) < 3 {
+		fields = []string{key, "", key}
+	}
+	gid, err = strconv.Atoi(fields[2])
+	if err != nil {
+		return "", 0, fmt.Errorf("there is no group %q on this host", key)
+	}
+	return fields[0], gid, nil
+}
+
+// Identity is a user with all their groups.
+type Identity struct {
+	UID    int
+	Groups []int
+}
+
+// Self is the caller's identity.
+func Self() Identity {
+	groups, _ := os.Getgroups()
+	return Identity{os.Geteuid(), append(groups, os.Getegid())}
+}
+
+// Identity looks up the account's groups.
+func (a Account) Identity() Identity {
+	id := Identity{a.UID, []int{a.GID}}
+	for _, field := range strings.Fields(system("id", "-G", "--", a.Name)) {
+		if gid, err := strconv.Atoi(field); err == nil && gid != a.GID {
+			id.Groups = append(id.Groups, gid)
+		}
+	}
+	return id
+}
+
+// InGroup reports whether the user is in the group with this name or gid.
+func (id Identity) InGroup(key string) bool {
+	_, gid, err := FindGroup(key)
+	return err == nil && slices.Contains(id.Groups, gid)
 }

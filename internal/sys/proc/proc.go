@@ -82,8 +82,8 @@ func (id ID) Alive() bool {
 	return p.Start == id.Start && !p.Zombie
 }
 
-// Kill ends this very process, and no other that has taken its pid.
-func (id ID) Kill() error {
+// Signal signals this very process, and no other that has taken its pid.
+func (id ID) Signal(sig syscall.Signal) error {
 	p, err := os.FindProcess(id.PID) // holds a pidfd where the kernel has them
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func (id ID) Kill() error {
 	if !id.Alive() {
 		return nil
 	}
-	return p.Kill()
+	return p.Signal(sig)
 }
 
 // All lists the live processes.
@@ -200,16 +200,35 @@ func BootTime() time.Time { return time.Now().Add(-Uptime()) }
 func WithSocket(inode string) int {
 	var oldest Process
 	for _, p := range All() {
-		open, _ := os.ReadDir(file(p.PID, "fd"))
-		has := slices.ContainsFunc(open, func(fd fs.DirEntry) bool {
-			target, _ := os.Readlink(file(p.PID, "fd/"+fd.Name()))
-			return target == "socket:["+inode+"]"
-		})
-		if has && p.PID != os.Getpid() && (oldest.PID == 0 || p.Start < oldest.Start) {
+		if HasSocket(p.PID, inode) && p.PID != os.Getpid() && (oldest.PID == 0 || p.Start < oldest.Start) {
 			oldest = p
 		}
 	}
 	return oldest.PID
+}
+
+// HasSocket reports whether a process that the caller may look into has a socket open.
+func HasSocket(pid int, inode string) bool {
+	open, _ := os.ReadDir(file(pid, "fd"))
+	return slices.ContainsFunc(open, func(fd fs.DirEntry) bool {
+		target, _ := os.Readlink(file(pid, "fd/"+fd.Name()))
+		return target == "socket:["+inode+"]"
+	})
+}
+
+// WithDescendants adds to some processes all that are below them, parents first.
+func WithDescendants(roots, all []Process) []Process {
+	children := map[int][]Process{}
+	for _, p := range all {
+		if !slices.ContainsFunc(roots, func(root Process) bool { return root.PID == p.PID }) {
+			children[p.Parent] = append(children[p.Parent], p)
+		}
+	}
+	tree := slices.Clone(roots)
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, children[tree[i].PID]...)
+	}
+	return tree
 }
 
 // InCgroup reports whether a process is in a cgroup of this name, or in one below it.

@@ -3,6 +3,7 @@ package proc
 import (
 	"os"
 	"os/exec"
+	"syscall"
 	"testing"
 )
 
@@ -23,10 +24,10 @@ func TestAliveAndKillMeanOneProcess(t *testing.T) {
 		t.Fatal(p, err)
 	}
 	earlier := ID{p.PID, p.Start - 1}
-	if earlier.Alive() || earlier.Kill() != nil || !p.Alive() {
+	if earlier.Alive() || earlier.Signal(syscall.SIGKILL) != nil || !p.Alive() {
 		t.Error("an earlier holder of the pid is taken for this process")
 	}
-	if p.Kill() != nil || child.Wait() == nil || p.Alive() {
+	if p.Signal(syscall.SIGKILL) != nil || child.Wait() == nil || p.Alive() {
 		t.Error("the process lives on")
 	}
 }

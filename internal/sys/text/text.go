@@ -80,3 +80,12 @@ func SomeOf(names []string) string {
 	}
 	return strings.Join(names, ", ")
 }
+
+// Moment writes a time for people: 18:00:05 on the day of now, and else 2027-01-31 18:00.
+func Moment(t, now time.Time) string {
+	t = t.In(now.Location())
+	if t.Format(time.DateOnly) == now.Format(time.DateOnly) {
+		return t.Format(time.TimeOnly)
+	}
+	return t.Format("2006-01-02 15:04")
+}

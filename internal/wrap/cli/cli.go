@@ -14,7 +14,9 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/wrap"
@@ -31,7 +33,7 @@ qwrap ends with the command's status; with 75 if it got no GPU and ran nothing; 
 // CLI is the model for kong.
 type CLI struct {
 	Count         *int         `short:"n" placeholder:"COUNT" group:"Which GPUs" help:"Take this many GPUs (default: 1)."`
-	GPU           []string     `name:"gpu" placeholder:"0,1" group:"Which GPUs" help:"Take these GPUs, by index, UUID or bus id; with -n, that many of them."`
+	GPU           []string     `name:"gpu" placeholder:"0,1" group:"Which GPUs" help:"Take these GPUs, by index, bus id, or UUID or its start; with -n, that many of them."`
 	Pick          string       `enum:"auto,memory,share,processes,packed" default:"auto" placeholder:"RULE" group:"Which GPUs" help:"Prefer the most free memory (memory), the largest free part of it (share), the fewest processes (processes) or the best links (packed)."`
 	MinMemory     config.Size  `placeholder:"SIZE" group:"Which GPUs" help:"Only GPUs with this much memory, such as 20G."`
 	MinFree       config.Size  `placeholder:"SIZE" group:"Which GPUs" help:"Only GPUs with this much memory unused."`
@@ -41,6 +43,8 @@ type CLI struct {
 	Memory        *config.Size `placeholder:"SIZE" group:"Which GPUs" help:"Take a share of one GPU, with this much of its memory."`
 	NoDisplay     bool         `group:"Which GPUs" help:"Never a GPU that drives a display."`
 	Share         bool         `group:"Which GPUs" help:"Run on the least-used GPU when none is free, but never on a scheduler job's."`
+
+	NoGuests bool `group:"Which GPUs" help:"Let no command with --share onto these GPUs."`
 
 	Busy    string `enum:"auto,wait,resub,requeue,fail" default:"auto" placeholder:"WHAT" group:"When none is free" help:"wait, resub, requeue or fail (default: resub in a job where that does no harm, else wait)."`
 	Timeout *Time  `placeholder:"TIME" group:"When none is free" help:"Wait this long, such as 90s or 2h, then resubmit, requeue or fail."`
@@ -54,6 +58,16 @@ type CLI struct {
 	Check     bool   `group:"What to run" help:"Run the site's health check on the GPUs before and after the command."`
 	CheckWith string `placeholder:"PROGRAM" group:"What to run" help:"Like --check, with this program as the test."`
 	Literal   bool   `group:"What to run" help:"Leave {gpu}, {gpus} and {uuids} in the arguments alone."`
+
+	Time *Time  `placeholder:"TIME" group:"What to run" help:"End the command after this long, such as 8h. It is warned first."`
+	Note string `placeholder:"TEXT" group:"What to run" help:"Say in gpulease status what the GPUs are for."`
+
+	Detach bool  `xor:"task" group:"In the background" help:"Print an id and return at once; wait and run in the background, with a log."`
+	List   bool  `xor:"task" group:"In the background" help:"List your detached commands."`
+	Status []int `xor:"task" placeholder:"ID" group:"In the background" help:"Show how these stand."`
+	Follow *int  `xor:"task" placeholder:"ID" group:"In the background" help:"Print its log until it ends, and end with its status."`
+	Wait   *int  `xor:"task" placeholder:"ID" group:"In the background" help:"Wait for it, and end with its status."`
+	Cancel []int `xor:"task" placeholder:"ID" group:"In the background" help:"End these, whether they wait or run."`
 
 	Quiet   bool             `short:"q" help:"Print warnings and errors only."`
 	Version kong.VersionFlag `help:"Print the version."`
@@ -80,6 +94,8 @@ func (t *Time) UnmarshalText(text []byte) error {
 type Invocation struct {
 	wrap.Options
 	Inside bool
+	// Manage is set for a flag that looks after detached commands.
+	Manage func(wrap.Wrapper) error
 	// Submit is set when Command holds qsub's arguments. Flags are then for the job's qwrap.
 	Submit bool
 	Flags  []string
@@ -105,15 +121,25 @@ func Parse(args []string, stdout io.Writer) (Invocation, error) {
 	}
 	// kong alters arguments that are not UTF-8, so the command is taken from the originals.
 	flags, command := args[:len(args)-len(c.Command)], args[len(args)-len(c.Command):]
-	in := Invocation{Inside: c.Inside, Flags: flags}
+	in := Invocation{Inside: c.Inside, Flags: flags, Manage: c.manage()}
 	if len(command) > 0 && (command[0] == "--" || command[0] == "submit" && !slices.Contains(flags, "--")) {
 		in.Submit, command = command[0] == "submit", command[1:]
 	}
+	var variables []string
+	for !in.Submit && len(command) > 0 && isAssignment(command[0]) {
+		variables, command = append(variables, command[0]), command[1:]
+	}
 	in.Options, err = c.options(command)
+	in.Variables = variables
 	if err != nil {
 		return Invocation{}, err
 	}
 	switch {
+	case in.Manage != nil && (len(command) > 0 || in.Submit):
+		err = errors.New("--list, --status, --follow, --wait and --cancel take no command; put commas between several ids")
+	case in.Manage != nil:
+	case c.Detach && (in.Submit || c.Shell || c.PerRank || c.Inside):
+		err = errors.New("--detach cannot be combined with submit, --shell, --per-rank or --inside")
 	case in.Submit && (c.Shell || c.PerRank || c.Inside):
 		err = errors.New("submit cannot be combined with --shell, --per-rank or --inside")
 	case (c.Shell || c.Inside) && len(command) > 0:
@@ -124,6 +150,23 @@ func Parse(args []string, stdout io.Writer) (Invocation, error) {
 	return in, err
 }
 
+func isAssignment(word string) bool {
+	name, _, found := strings.Cut(word, "=")
+	return found && name != "" && !strings.Contains(name, "/") // ./lr=0.1/run is a command
+}
+
+func (c CLI) manage() func(wrap.Wrapper) error {
+	switch {
+	case c.List || c.Status != nil:
+		return func(w wrap.Wrapper) error { return w.List(c.Status...) }
+	case c.Follow != nil || c.Wait != nil:
+		return func(w wrap.Wrapper) error { return w.Wait(*cmp.Or(c.Follow, c.Wait), c.Follow != nil) }
+	case c.Cancel != nil:
+		return func(w wrap.Wrapper) error { return w.Cancel(c.Cancel) }
+	}
+	return nil
+}
+
 func (c CLI) options(command []string) (wrap.Options, error) {
 	o := wrap.Options{
 		Request: place.Request{
@@ -132,14 +175,16 @@ func (c CLI) options(command []string) (wrap.Options, error) {
 		},
 		Picked: c.Pick != "auto", Busy: wrap.Busy(c.Busy), Tries: c.Tries, Delay: c.Delay.Duration,
 		CPU: c.CPU, Shell: c.Shell, PerRank: c.PerRank, Check: c.Check || c.CheckWith != "", CheckWith: c.CheckWith,
-		Literal: c.Literal, Quiet: c.Quiet, Command: command,
+		Literal: c.Literal, Quiet: c.Quiet, Command: command, Note: c.Note, NoGuests: c.NoGuests, Detach: c.Detach,
 	}
 	if o.Picked && c.Pick != "packed" {
 		o.Request.Policy = place.Policy(c.Pick)
 	}
 	for _, name := range c.GPU {
 		var selector config.Selector
-		if selector.UnmarshalText([]byte(name)) != nil || selector.Name == config.Display {
+		if bare := strings.ToLower(strings.TrimSpace(name)); len(bare) >= gpu.ShortestUUID && strings.Trim(bare, "0123456789abcdef-") == "" {
+			selector.Name = bare
+		} else if selector.UnmarshalText([]byte(name)) != nil || selector.Name == config.Display {
 			return o, fmt.Errorf("--gpu: %q names no GPU; write indices, UUIDs or bus ids as gpulease status shows them, such as 0,1", name)
 		}
 		if !slices.Contains(o.Request.Only, selector.Name) {
@@ -148,6 +193,9 @@ func (c CLI) options(command []string) (wrap.Options, error) {
 	}
 	if c.Timeout != nil {
 		o.Timeout = cmp.Or(c.Timeout.Duration, time.Nanosecond)
+	}
+	if c.Time != nil {
+		o.Time = c.Time.Duration
 	}
 	if c.Count != nil {
 		o.Request.Count = *c.Count
@@ -171,6 +219,12 @@ func (c CLI) options(command []string) (wrap.Options, error) {
 		return o, errors.New("--memory is 0; write the most that the command will use, such as 10G")
 	case r.ShareMiB > 0 && (r.Count > 1 || r.Share || o.Check):
 		return o, errors.New("--memory takes a share of one GPU, which others work on; leave out -n, --share and --check")
+	case c.Time != nil && (o.Time == 0 || c.PerRank):
+		return o, errors.New("--time needs a length, such as 8h, and does not go with --per-rank")
+	case len([]rune(c.Note)) > claim.NoteLimit:
+		return o, fmt.Errorf("--note is longer than %d characters; shorten it", claim.NoteLimit)
+	case c.NoGuests && r.Share:
+		return o, errors.New("--no-guests keeps a GPU to this command, and --share joins others; leave one of them out")
 	case c.Tries < 0:
 		return o, fmt.Errorf("--tries %d is no count; write 0 or more", c.Tries)
 	case (c.CPU || c.PerRank) && chooses:

@@ -1,12 +1,11 @@
-package ledger
+package usage
 
 import (
 	"encoding/json"
 	"testing"
-	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
-	"github.com/gpulease/gpulease/internal/usage"
+	"github.com/gpulease/gpulease/internal/ledger"
 )
 
 func TestMeter(t *testing.T) {
@@ -38,19 +37,19 @@ func TestMeter(t *testing.T) {
 		"counter reset": {start: wh(1000), stop: wh(5), samples: []sample{{15, wh(1010)}, {30, wh(2)}},
 			want: "mean utilisation unknown, peak memory unknown, energy 15.0 Wh"},
 	} {
-		var m Meter
-		m.ReadCounter(c.start, Period{})
+		var m ledger.Meter
+		m.ReadCounter(c.start, ledger.Period{})
 		for _, s := range c.samples {
 			// Between samples a meter lives in the ledger.
 			data, err := json.Marshal(m)
 			must(t, err)
-			m = Meter{}
+			m = ledger.Meter{}
 			must(t, json.Unmarshal(data, &m))
-			m.Observe(s.device, Period{}, at(s.second))
+			m.Observe(s.device, ledger.Period{}, at(s.second))
 		}
-		m.ReadCounter(c.stop, Period{})
-		g := usage.GPU{Label: "1", Name: "T4\n", Utilization: m.Utilization(), PeakMiB: m.PeakMiB, Joules: m.Joules()}
-		lines := usage.Record{Started: at(0), Ended: at(125), GPUs: []usage.GPU{g}}.Summary()
+		m.ReadCounter(c.stop, ledger.Period{})
+		g := GPU{Label: "1", Name: "T4\n", Utilization: m.Utilization(), PeakMiB: m.PeakMiB, Joules: m.Joules()}
+		lines := Record{Started: at(0), Ended: at(125), GPUs: []GPU{g}}.Summary()
 		if want := "GPU 1 (T4?): held 2m05s, " + c.want; len(lines) != 1 || lines[0] != want {
 			t.Errorf("%s:\n got %q\nwant %q", name, lines, want)
 		}
@@ -58,26 +57,24 @@ func TestMeter(t *testing.T) {
 }
 
 func TestAStoredMeterIsStillRead(t *testing.T) {
-	var m Meter
+	var m ledger.Meter
 	must(t, json.Unmarshal([]byte(`{"percent":40,"sampled":"2026-03-01T08:00:00Z","percent_seconds":600,"seconds":10,
 		"peak_mib":7,"counter_mj":5000,"energy_mj":1000}`), &m))
-	m.Observe(gpu.Device{Utilization: new(40), EnergyMJ: new(uint64(6000))}, Period{}, at(10))
+	m.Observe(gpu.Device{Utilization: new(40), EnergyMJ: new(uint64(6000))}, ledger.Period{}, at(10))
 	if *m.Utilization() != 50 || *m.PeakMiB != 7 || *m.Joules() != 2 {
 		t.Errorf("got %v%%, %v MiB, %v J", *m.Utilization(), *m.PeakMiB, *m.Joules())
 	}
 }
 
-func at(seconds int) time.Time { return time.Date(2026, 3, 1, 8, 0, seconds, 0, time.UTC) }
-
 func TestAnOlderProbeIsNoCounterThatBeganAnew(t *testing.T) {
 	wh := func(n uint64) gpu.Device {
 		return gpu.Device{EnergyMJ: new(n * 3600_000), MemoryUsedMiB: new(int64(n))}
 	}
-	var m Meter
-	m.ReadCounter(wh(500_000), Period{10, 12})
-	m.Observe(wh(499_999), Period{9, 11}, at(0))
-	m.ReadCounter(wh(500_010), Period{20, 25})
-	m.Observe(wh(500_009), Period{22, 26}, at(1))
+	var m ledger.Meter
+	m.ReadCounter(wh(500_000), ledger.Period{10, 12})
+	m.Observe(wh(499_999), ledger.Period{9, 11}, at(0))
+	m.ReadCounter(wh(500_010), ledger.Period{20, 25})
+	m.Observe(wh(500_009), ledger.Period{22, 26}, at(1))
 	if *m.Joules() != 10*3600 || m.PeakMiB != nil {
 		t.Errorf("a job of 10 Wh has %v J, and the peak %v", *m.Joules(), m.PeakMiB)
 	}
