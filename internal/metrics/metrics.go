@@ -63,6 +63,7 @@ func Render(r status.Report) []byte {
 		size        = define("gpu_memory_size_bytes", "The memory of a GPU.")
 		used        = define("gpu_memory_used_bytes", "The memory in use on a GPU.")
 		utilization = define("gpu_utilization_ratio", "The share of recent time in which a GPU ran a kernel.")
+		idle        = define("gpu_idle_seconds", "How long a GPU that is held has done nothing.")
 		processes   = define("gpu_processes", "Processes that compute on a GPU.")
 		since       = define("gpu_lease_start_time_seconds", "When the holder got a GPU, in Unix time.")
 		holds       = define("gpu_holder_bytes", "The memory that a holder has on a GPU: its share, or else all.")
@@ -93,6 +94,9 @@ func Render(r status.Report) []byte {
 		}
 		if g.Utilization != nil {
 			utilization.add(float64(*g.Utilization)/100, held)
+		}
+		if g.IdleSeconds != nil {
+			idle.add(float64(*g.IdleSeconds), held)
 		}
 		if g.Processes != nil {
 			processes.add(float64(*g.Processes), held)

@@ -71,10 +71,10 @@ func TestAnOlderProbeIsNoCounterThatBeganAnew(t *testing.T) {
 		return gpu.Device{EnergyMJ: new(n * 3600_000), MemoryUsedMiB: new(int64(n))}
 	}
 	var m ledger.Meter
-	m.ReadCounter(wh(500_000), ledger.Period{10, 12})
-	m.Observe(wh(499_999), ledger.Period{9, 11}, at(0))
-	m.ReadCounter(wh(500_010), ledger.Period{20, 25})
-	m.Observe(wh(500_009), ledger.Period{22, 26}, at(1))
+	m.ReadCounter(wh(500_000), ledger.Period{Began: 10, Ended: 12})
+	m.Observe(wh(499_999), ledger.Period{Began: 9, Ended: 11}, at(0))
+	m.ReadCounter(wh(500_010), ledger.Period{Began: 20, Ended: 25})
+	m.Observe(wh(500_009), ledger.Period{Began: 22, Ended: 26}, at(1))
 	if *m.Joules() != 10*3600 || m.PeakMiB != nil {
 		t.Errorf("a job of 10 Wh has %v J, and the peak %v", *m.Joules(), m.PeakMiB)
 	}
