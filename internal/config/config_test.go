@@ -87,6 +87,8 @@ func TestErrorsNameTheLineAndTheFix(t *testing.T) {
 		"[confine]\nenabled = True":          "true, false and numbers without quotes",
 		"[gpus]\nexclude = 'display'":        `a list as ["a", "b"]`,
 		"[gpus]\nexclude = ['first']":        `f:2: "first" names no GPU`,
+		"[qwrap.users.a]\nmax_gpus = 0":      `f:2: "0" is no limit`,
+		"[idle]\nend_after = '4h'":           "f:2: end_after needs a warning",
 		"[job]\ncpu_nice = -5":               "from 0 to 19",
 		"resource =\u00a0'a'":                "`resource =<no-break space>'a'`",
 		"state_dir = /run/x":                 "straight double quotes",
@@ -212,4 +214,22 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("accepted %+v", cfg)
 		}
 	})
+}
+
+func TestExceptionsToLimits(t *testing.T) {
+	q := mustParse(t, `[qwrap]
+max_gpus = 2
+max_time = "1d"
+users.alice.max_gpus = 1
+groups.lab = {max_gpus = 4, max_time = "2d"}
+groups.staff.max_gpus = "Unlimited"
+groups.guests.max_time = "1h"`, "h").Qwrap
+	for who, want := range map[string]string{
+		"bob": "2 24h0m0s", "bob guests": "2 1h0m0s", "bob guests lab": "4 48h0m0s", "bob lab staff": "0 48h0m0s", "alice lab": "1 48h0m0s",
+	} {
+		is := func(name string) bool { return strings.Contains(who, name) }
+		if l := q.LimitsFor(is, is); fmt.Sprint(l.MaxGPUs.Count, l.MaxTime) != want {
+			t.Errorf("%s: got %v, want %s", who, l, want)
+		}
+	}
 }
