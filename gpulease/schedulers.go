@@ -5,6 +5,7 @@ import (
 	"github.com/gpulease/gpulease/internal/doctor"
 	pbsclient "github.com/gpulease/gpulease/internal/pbs/client"
 	pbssetup "github.com/gpulease/gpulease/internal/pbs/setup"
+	"github.com/gpulease/gpulease/internal/remote"
 	sgeclient "github.com/gpulease/gpulease/internal/sge/client"
 	sgesetup "github.com/gpulease/gpulease/internal/sge/setup"
 	"github.com/gpulease/gpulease/internal/status"
@@ -14,6 +15,7 @@ import (
 type scheduler struct {
 	cluster func() (status.Cluster, error)
 	doctor  func() doctor.Findings
+	remote  func(host string) (remote.Host, error)
 }
 
 // findScheduler returns the scheduler whose commands this host has, or nil. qwrap looks in the same order.
@@ -22,12 +24,14 @@ func findScheduler(a *app, cfg config.Config) *scheduler {
 		return &scheduler{
 			cluster: func() (status.Cluster, error) { return sgesetup.Cluster(a.ctx, c, cfg) },
 			doctor:  func() doctor.Findings { return sgesetup.Doctor(a.ctx, c, cfg) },
+			remote:  func(host string) (remote.Host, error) { return sgesetup.Remote(a.ctx, c, cfg, host) },
 		}
 	}
 	if conf, err := pbsclient.ReadConf(); err == nil {
 		return &scheduler{
 			cluster: func() (status.Cluster, error) { return pbssetup.Cluster(a.ctx, conf, cfg) },
 			doctor:  func() doctor.Findings { return pbssetup.Doctor(a.ctx, conf, cfg) },
+			remote:  func(host string) (remote.Host, error) { return pbssetup.Remote(a.ctx, conf, cfg, host) },
 		}
 	}
 	return nil

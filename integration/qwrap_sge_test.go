@@ -224,6 +224,10 @@ func TestQwrapInALeasedJob(t *testing.T) {
 	equal(t, "commands of one job", len(c.Starts(split)), 3)
 	equal(t, "runs without a request", len(c.Starts(none)), 0)
 	contains(t, alice.Log(none), "-l gpu=1")
+	booked := strings.Fields(alice.Must("qwrap", "submit", "-n", "2", "-terse", c.Work()))
+	equal(t, "the GPUs of a job that asked only qwrap", c.Started(booked[len(booked)-1]).Visible, "1,2")
+	out, _ := alice.Run("qwrap", "submit", "--gpu", "1", c.Work())
+	contains(t, out, "add -l gpu=NUMBER")
 	c.Signal("go")
 	c.AssertClean()
 }

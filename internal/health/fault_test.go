@@ -39,7 +39,7 @@ func TestFault(t *testing.T) {
 		"the latest of two":  {logged(gpu.Xid{Code: 48}, gpu.Xid{Code: 95}), "Xid 95"},
 		"an old Xid":         {logged(gpu.Xid{Code: 79, Time: now.Add(-2 * time.Hour)}), ""},
 	} {
-		if got := Fault(c.card, baseline); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+		if got := Fault(c.card, baseline).String(); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

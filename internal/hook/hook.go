@@ -4,6 +4,7 @@ package hook
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/install"
@@ -30,6 +32,8 @@ type Hook struct {
 	// Source is the text of the configuration in force. It is nil if no valid one is known.
 	Source    *string
 	NotesFile string
+	// EndJob has the scheduler end a job. A sensor sets it.
+	EndJob func(context.Context, ledger.Lease) error
 }
 
 // Open returns a hook on this host. notesFile and the glob receipts name files among the scheduler's own.

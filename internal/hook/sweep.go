@@ -60,6 +60,7 @@ func (h Hook) Sweep(ctx context.Context) (Swept, error) {
 	}
 	view := node.Judge(facts, h.Config)
 	h.watchShares(ctx, facts.Ledger.Leases, view)
+	h.watchIdle(ctx, facts.Ledger.Leases)
 	if len(view) > 0 {
 		h.recordRunning(ctx, facts.Ledger)
 	}
@@ -145,5 +146,19 @@ func (h Hook) writeMetrics(report status.Report) {
 	}
 	if err := files.Replace(path, metrics.Render(report)); err != nil {
 		syslog.Warn(fmt.Sprintf("[metrics] textfile is not written: %v", err))
+	}
+}
+
+// Obey carries out the orders from a manager host. After a reboot, it rebuilds the ledger first.
+func (h Hook) Obey(ctx context.Context, orders node.Orders) {
+	if len(orders) == 0 {
+		return
+	}
+	stored, _ := h.ReadLedger(ctx)
+	if len(orders.After(stored.LastOrder().ID)) == 0 {
+		return
+	}
+	if err := h.Node.Obey(ctx, orders); err != nil {
+		syslog.Warn(fmt.Sprintf("an order to drain or resume is not carried out yet: %v", err))
 	}
 }

@@ -43,6 +43,20 @@ type Resumption struct {
 	ECCErrors uint64    `json:"ecc_errors,omitempty"`
 }
 
+// OrderResult names an order from a manager host that has been dealt with.
+type OrderResult struct {
+	ID      int64  `json:"id"`
+	Problem string `json:"problem,omitempty"` // why it could not be carried out
+}
+
+// LastOrder is the latest order that the host has dealt with.
+func (l Ledger) LastOrder() OrderResult {
+	if l.Saved == nil {
+		return OrderResult{}
+	}
+	return l.Saved.LastOrder
+}
+
 // Drains is what a host remembers across reboots.
 type Drains struct {
 	Version     int          `json:"version"`
@@ -51,8 +65,7 @@ type Drains struct {
 	BrokenCheck BrokenCheck  `json:"broken_check,omitzero"`
 	// Reservations holds those that root has made.
 	Reservations []Reservation `json:"reservations,omitempty"`
-	// Orders holds the times of the latest orders from a manager host that have been carried out.
-	Orders []int64 `json:"orders,omitempty"`
+	LastOrder    OrderResult   `json:"last_order,omitzero"`
 	// Host is set in the ledger's copy, to the name that the host had then.
 	Host string `json:"host,omitempty"`
 }

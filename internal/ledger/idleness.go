@@ -70,3 +70,12 @@ func (l Lease) IdleTimes() map[string]time.Duration {
 	}
 	return times
 }
+
+// TakeIdleMarks copies from another copy of the lease when its owner was warned, and when it was to be ended.
+func (l *Lease) TakeIdleMarks(from Lease) {
+	for k, held := range l.GPUs {
+		if other := from.Held(held.ID); other != nil && other.Meter.Idle.Since.Equal(held.Meter.Idle.Since) {
+			l.GPUs[k].Meter.Idle.Warned, l.GPUs[k].Meter.Idle.Ended = other.Meter.Idle.Warned, other.Meter.Idle.Ended
+		}
+	}
+}

@@ -154,7 +154,7 @@ func (c *Check) Conclude(ctx context.Context, cards []gpu.Device) (checkAtFault 
 	case !c.MayQuarantine:
 		c.Tell(fmt.Sprintf("only root can keep others off GPU %s, with: gpulease drain %[1]s --reason 'failed its health check'", labels))
 	default:
-		c.report(fmt.Sprintf("GPU %s is quarantined; gpulease resume ends that", labels))
+		c.report(fmt.Sprintf("GPU %s is quarantined; root ends that with: gpulease resume --host %s %[1]s", labels, c.Node.Store.Host))
 	}
 	return conclusion.CheckAtFault, err
 }

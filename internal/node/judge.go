@@ -219,7 +219,8 @@ func (f Facts) findFault(u *Unit, units []gpu.Device, cfg config.Config) {
 		if drain.Quarantine {
 			verb = "quarantined"
 		}
-		u.Drained, u.Fault = true, cmp.Or(u.Fault, fmt.Sprintf("%s: %s; gpulease resume %s ends that", verb, drain.Reason, u.Label()))
+		u.Drained = true
+		u.addFault(health.Problem{Cause: verb + ": " + drain.Reason, Advice: "gpulease resume " + u.Label() + " ends that", Resumable: true})
 	}
 	known := health.Baseline{Xids: cfg.Health.Xids, XidsUntil: f.Now.Add(-cfg.Health.XidHold.Duration)}
 	for _, r := range drains.Resumptions {
@@ -230,7 +231,14 @@ func (f Facts) findFault(u *Unit, units []gpu.Device, cfg config.Config) {
 			}
 		}
 	}
-	u.Fault = cmp.Or(u.Fault, health.Fault(u.Device, known))
+	u.addFault(health.Fault(u.Device, known))
+}
+
+// addFault keeps the first.
+func (u *Unit) addFault(p health.Problem) {
+	if u.Fault == "" {
+		u.Fault, u.Advice, u.Resumable = p.String(), strings.TrimPrefix(p.String(), p.Cause), p.Resumable
+	}
 }
 
 func exclusion(d gpu.Device, cfg config.GPUs) string {

@@ -48,8 +48,11 @@ type Unit struct {
 	// Use names what the probe shows on the unit, whoever holds it.
 	Use string
 	// Fault says why the unit is out of service, even while a job still holds it.
-	Fault   string
-	Drained bool // or quarantined
+	Fault string
+	// Advice is the end of Fault, which says what to do on this host. Resumable is set if gpulease resume ends the fault.
+	Advice    string
+	Resumable bool
+	Drained   bool // or quarantined
 	// Reservation is the one in force, and Upcoming the next for somebody else.
 	Reservation, Upcoming *ledger.Reservation
 }

@@ -20,6 +20,9 @@ func (r Resources) Capability() string { return string(r) + "_cc" }
 // State holds a host's report.
 func (r Resources) State() string { return string(r) + "_state" }
 
+// Orders holds the drains and resumes that wait for a host.
+func (r Resources) Orders() string { return string(r) + "_orders" }
+
 // Kinds names what a host has, as Stocks.
 func (r Resources) Kinds() string { return string(r) + "_kinds" }
 

@@ -3,130 +3,177 @@ package status
 import (
 	"cmp"
 	"fmt"
-	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
-// A digest is a host's report as one word that a scheduler can carry in a string resource:
+// A digest is a host's report in pages, each of which a scheduler can carry in a string resource:
 //
-//	v1/0~leased~T10~12.1~alice/1~free/2~busy~~~~used+from+outside
+//	v1/~TIME~ORDER~PROBLEM/0~leased~T10~12.1~alice/1~free/2~busy~~~~used+from+outside
 //
-// Each device is label~state~model~job~user~reason,
-// then ~x for an excluded one or ~s for one that is set aside for shares, then ~MIB for a share. Empty fields are dropped
-// from the end, and the model where it repeats the one before. "/~job~user~MIB" is a further holder. "/more~N" counts devices left out,
-// and "v1/problem~TEXT" stands for a host that cannot tell.
+// The first entry has the time of the report, and the latest order that the host has dealt with. Each device follows,
+// with the fields below. The model and the size are left out where they repeat those before.
+// "/~job~user~MIB~SINCE" is a further holder, and "/problem~TEXT" stands for a host that cannot tell.
+// "/more~N" ends a page that another should follow, and counts the devices left. Times are seconds in base 36.
+// Fields are only ever added at the end, so that hosts and head nodes of different releases understand each other.
+const digestVersion = "v1"
+
 const (
-	digestVersion = "v1"
-	// DigestLimit keeps below the 1,000 bytes that Grid Engine 8.1.9 allows a load value.
-	DigestLimit = 950
+	fieldLabel = iota
+	fieldState
+	fieldModel
+	fieldJob
+	fieldUser
+	fieldReason
+	fieldPool // excluded or shared
+	fieldShareMiB
+	fieldSince
+	fieldUsedMiB
+	fieldUtilization
+	fieldIdleSeconds
+	fieldTotalMiB
+	fieldFault // resumable or faulty
+	fieldCount
 )
 
-// Brief is one device of a digest.
-type Brief struct {
-	Label  string    `json:"label"`
-	State  gpu.State `json:"state"`
-	Model  string    `json:"model"`
-	Job    string    `json:"job"`
-	User   string    `json:"user"`
-	Reason string    `json:"reason"`
-	// Excluded is set for a device that is no part of the pool.
-	Excluded bool `json:"excluded"`
-	Shared   bool `json:"shared"`
-	// Holders has the first, whom Job and User name, and all others.
-	Holders []BriefHolder `json:"holders"`
+const (
+	excluded, shared  = "x", "s"
+	resumable, faulty = "r", "f"
+	timeBase          = 36
+	// smallestPage keeps below the 1,000 bytes that Grid Engine 8.1.9 allows a load value.
+	smallestPage = 950
+	largestPage  = 8000
+)
 
-	// Fault is set for a device that is out of service, even while a job still holds it.
-	Fault bool `json:"fault"`
-	// These are nil where they are unknown. MemoryTotalMiB is the size under which the device is sold.
-	MemoryTotalMiB *int64 `json:"memory_total_mib"`
-	MemoryUsedMiB  *int64 `json:"memory_used_mib"`
-	Utilization    *int   `json:"utilization_percent"`
-	IdleSeconds    *int64 `json:"idle_seconds"`
-}
+// Room is how much of a digest a scheduler can carry.
+type Room struct{ Pages, PageBytes int }
 
-// BriefHolder is one holder of a device in a digest.
-type BriefHolder struct {
-	Job       string    `json:"job"`
-	User      string    `json:"user"`
-	MemoryMiB *int64    `json:"memory_mib"` // nil for the whole device
-	Since     time.Time `json:"since,omitzero"`
-}
+// InLoadValues is the room in a number of Grid Engine's load values.
+func InLoadValues(count int) Room { return Room{count, smallestPage} }
 
-func newBriefHolder(job, user, mib string) BriefHolder {
-	h := BriefHolder{Job: job, User: user}
-	if n, err := strconv.ParseInt(mib, 10, 64); err == nil {
-		h.MemoryMiB = &n
-	}
-	return h
-}
+// InOneResource is the room in a resource of PBS.
+func InOneResource() Room { return Room{1, largestPage} }
 
-func (h BriefHolder) size() string {
-	if h.MemoryMiB == nil {
+func writeTime(t time.Time) string {
+	if t.IsZero() {
 		return ""
 	}
-	return "a share of " + gpu.Size(*h.MemoryMiB)
+	return strconv.FormatInt(t.Unix(), timeBase)
 }
 
-func (s Share) mebibytes() string {
-	if s.MemoryMiB == nil {
+func readTime(field string) time.Time {
+	seconds, err := strconv.ParseInt(field, timeBase, 36)
+	if err != nil {
+		return time.Time{}
+	}
+	return time.Unix(seconds, 0)
+}
+
+func writeNumber[T int | int64](n *T) string {
+	if n == nil {
 		return ""
 	}
-	return strconv.FormatInt(*s.MemoryMiB, 10)
+	return strconv.FormatInt(int64(*n), 10)
 }
 
-func entry(fields ...string) string {
-	for i, field := range fields {
-		fields[i] = strings.ReplaceAll(url.QueryEscape(field), "~", "%7E")
+func readNumber[T int | int64](field string) *T {
+	n, err := strconv.ParseInt(field, 10, 32)
+	if err != nil {
+		return nil
 	}
-	return "/" + strings.TrimRight(strings.Join(fields, "~"), "~")
+	return new(T(n))
 }
 
 // ProblemDigest stands for a host that cannot tell the state of its GPUs.
-func ProblemDigest(problem string) string {
+func ProblemDigest(problem string, now time.Time) string {
 	for limit := 400; ; limit /= 2 {
-		if digest := digestVersion + entry("problem", text.Cut(problem, limit)); len(digest) <= DigestLimit {
+		digest := digestVersion + text.Entry("", writeTime(now)) + text.Entry("problem", text.Cut(problem, limit))
+		if len(digest) <= smallestPage {
 			return digest
 		}
 	}
 }
 
 // Digest shortens the reasons, then leaves out the last devices, until the report fits.
-func (r Report) Digest() string {
-	for _, limit := range []int{160, 60, 20} {
-		if digest := r.digest(len(r.GPUs), limit); len(digest) <= DigestLimit {
-			return digest
+func (r Report) Digest(room Room, order ledger.OrderResult, now time.Time) (pages []string) {
+	head := text.Entry("", writeTime(now), strconv.FormatInt(order.ID, timeBase), text.Cut(order.Problem, 70))
+	for _, reasonLimit := range []int{160, 60, 20, 0} {
+		var whole bool
+		pages, whole = paginate(head, r.entries(reasonLimit), room)
+		if whole {
+			break
 		}
 	}
-	for count := len(r.GPUs); ; count-- {
-		if digest := r.digest(count, 0); len(digest) <= DigestLimit {
-			return digest
-		}
-	}
+	return pages
 }
 
-func (r Report) digest(count, reasonLimit int) string {
-	digest, previous := digestVersion, ""
-	for _, g := range r.GPUs[:count] {
-		model := cmp.Or(gpu.Device{Name: g.Name}.Model(), "unknown")
-		if model == previous {
-			model = ""
+// entries holds, for each device, its own entry and those of its further holders.
+func (r Report) entries(reasonLimit int) (devices [][]string) {
+	var previous [fieldCount]string
+	for _, g := range r.GPUs {
+		f := g.fields(reasonLimit)
+		short := f
+		for _, i := range []int{fieldModel, fieldTotalMiB} {
+			if f[i] == previous[i] {
+				short[i] = ""
+			}
 		}
-		previous = cmp.Or(model, previous)
-		digest += entry(g.Label, string(g.State), model, g.Job, g.User, text.Cut(g.remark(), reasonLimit),
-			map[bool]string{true: "x"}[g.Excluded]+map[bool]string{true: "s"}[g.Shared], append(g.Holders, Share{})[0].mebibytes())
+		entries := []string{text.Entry(short[:]...)}
 		for _, other := range g.Holders[min(1, len(g.Holders)):] {
-			digest += entry("", other.Job, other.User, other.mebibytes())
+			entries = append(entries, text.Entry("", other.Job, other.User, writeNumber(other.MemoryMiB), writeTime(other.Since)))
+		}
+		devices, previous = append(devices, entries), f
+	}
+	return devices
+}
+
+func (g GPU) fields(reasonLimit int) [fieldCount]string {
+	d, first := gpu.Device{Name: g.Name, MemoryTotalMiB: g.MemoryTotalMiB}, Share{}
+	if len(g.Holders) > 0 {
+		first = g.Holders[0]
+	}
+	f := [fieldCount]string{
+		fieldLabel: g.Label, fieldState: string(g.State), fieldModel: cmp.Or(d.Model(), "unknown"), fieldJob: g.Job, fieldUser: g.User,
+		fieldReason: text.Cut(strings.TrimSuffix(g.remark(), g.advice), reasonLimit), fieldShareMiB: writeNumber(first.MemoryMiB),
+		fieldSince: writeTime(g.Since), fieldUsedMiB: writeNumber(g.MemoryUsedMiB), fieldUtilization: writeNumber(g.Utilization),
+		fieldIdleSeconds: writeNumber(g.IdleSeconds), fieldTotalMiB: strconv.FormatInt(d.NominalMiB(), 10),
+	}
+	if g.Excluded {
+		f[fieldPool] = excluded
+	} else if g.Shared {
+		f[fieldPool] = shared
+	}
+	if g.resumable {
+		f[fieldFault] = resumable
+	} else if g.Fault {
+		f[fieldFault] = faulty
+	}
+	return f
+}
+
+// paginate reports whether every entry has found room.
+func paginate(head string, devices [][]string, room Room) (pages []string, whole bool) {
+	page := digestVersion + head
+	for i, entries := range devices {
+		for k, entry := range entries {
+			more := text.Entry("more", strconv.Itoa(len(devices)-i-min(k, 1)))
+			fits := func() bool { return len(page)+len(entry)+len(more) <= room.PageBytes }
+			if !fits() {
+				pages, page = append(pages, page+more), digestVersion
+			}
+			if len(pages) == room.Pages || !fits() {
+				return pages, false
+			}
+			page += entry
 		}
 	}
-	if count < len(r.GPUs) {
-		digest += entry("more", strconv.Itoa(len(r.GPUs)-count))
-	}
-	return digest
+	return append(pages, page), true
 }
 
 // remark is the reason, unless it only repeats who the holder is.
@@ -137,40 +184,72 @@ func (g GPU) remark() string {
 	return g.Reason
 }
 
-// ParseDigest reads what a host published. What it cannot read becomes the host's Problem.
-func ParseDigest(name, digest string) Host {
+// ParseDigest reads the pages that a host published. What it cannot read becomes the host's Problem.
+func ParseDigest(name string, pages ...string) Host {
 	host := Host{Name: name, GPUs: []Brief{}}
-	entries := strings.Split(digest, "/")
-	if entries[0] != digestVersion || len(digest) > DigestLimit {
-		host.Problem = fmt.Sprintf("its report %q is not understood; install the same gpulease everywhere", text.Cut(digest, 20))
-		return host
-	}
-	model := ""
-	for _, e := range entries[1:] {
-		var f [8]string
-		for i, field := range strings.SplitN(e, "~", len(f)) {
-			f[i], _ = url.QueryUnescape(field)
+	for i, page := range pages {
+		entries := strings.Split(page, "/")
+		understood := entries[0] == digestVersion && len(page) <= largestPage
+		if !understood && i == 0 {
+			host.Problem = fmt.Sprintf("its report %q is not understood; install the same gpulease everywhere", text.Cut(page, 20))
 		}
-		switch f[0] {
-		case "problem":
-			host.Problem = f[1]
-		case "more":
-			host.Omitted, _ = strconv.Atoi(f[1])
-		case "":
-			if last := len(host.GPUs) - 1; last >= 0 {
-				host.GPUs[last].Holders = append(host.GPUs[last].Holders, newBriefHolder(f[1], f[2], f[3]))
-			}
-		default:
-			holders := []BriefHolder{}
-			if f[4] != "" {
-				holders = append(holders, newBriefHolder(f[3], f[4], f[7]))
-			}
-			model = cmp.Or(f[2], model)
-			host.GPUs = append(host.GPUs, Brief{
-				Label: f[0], State: gpu.State(f[1]), Model: model, Job: f[3], User: f[4], Reason: f[5],
-				Excluded: f[6] == "x", Shared: f[6] == "s", Holders: holders,
-			})
+		if !understood {
+			break
+		}
+		host.Omitted = 0
+		for _, entry := range entries[1:] {
+			host.read(entry)
+		}
+		if !strings.HasPrefix(entries[len(entries)-1], "more~") { // a later page is one of an earlier report
+			break
 		}
 	}
 	return host
+}
+
+func (h *Host) read(entry string) {
+	var f [fieldCount]string
+	text.ReadEntry(entry, f[:])
+	switch {
+	case f[0] == "problem":
+		h.Problem = f[1]
+	case f[0] == "more":
+		h.Omitted, _ = strconv.Atoi(f[1])
+	case f[0] == "" && len(h.GPUs) == 0:
+		h.Reported, h.LastOrder.Problem = readTime(f[1]), f[3]
+		h.LastOrder.ID, _ = strconv.ParseInt(f[2], timeBase, 64)
+	case f[0] == "":
+		last := &h.GPUs[len(h.GPUs)-1]
+		last.Holders = append(last.Holders, BriefHolder{f[1], f[2], readNumber[int64](f[3]), readTime(f[4])})
+	default:
+		h.GPUs = append(h.GPUs, h.readDevice(f))
+	}
+}
+
+func (h *Host) readDevice(f [fieldCount]string) Brief {
+	var previous Brief
+	if len(h.GPUs) > 0 {
+		previous = h.GPUs[len(h.GPUs)-1]
+	}
+	b := Brief{
+		Label: f[fieldLabel], State: gpu.State(f[fieldState]), Model: cmp.Or(f[fieldModel], previous.Model),
+		Job: f[fieldJob], User: f[fieldUser], Reason: f[fieldReason], Holders: []BriefHolder{},
+		Excluded: f[fieldPool] == excluded, Shared: f[fieldPool] == shared, Fault: slices.Contains([]string{resumable, faulty}, f[fieldFault]),
+		MemoryTotalMiB: cmp.Or(readNumber[int64](f[fieldTotalMiB]), previous.MemoryTotalMiB),
+		MemoryUsedMiB:  readNumber[int64](f[fieldUsedMiB]), Utilization: readNumber[int](f[fieldUtilization]),
+		IdleSeconds: readNumber[int64](f[fieldIdleSeconds]),
+	}
+	if f[fieldTotalMiB] == "0" {
+		b.MemoryTotalMiB = nil
+	}
+	if b.User != "" {
+		b.Holders = append(b.Holders, BriefHolder{b.Job, b.User, readNumber[int64](f[fieldShareMiB]), readTime(f[fieldSince])})
+	}
+	switch f[fieldFault] {
+	case resumable:
+		b.Reason = join(b.Reason, text.Command("gpulease", "resume", "--host", h.Name, b.Label)+" ends that")
+	case faulty:
+		b.Reason = join(b.Reason, "gpulease status on "+h.Name+" says what to do")
+	}
+	return b
 }

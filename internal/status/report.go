@@ -67,6 +67,9 @@ type GPU struct {
 	Holders []Share `json:"holders"`
 	// plain is set where the reason only says who the holder is.
 	plain bool
+	// advice is the end of the reason, which works only on this host. resumable is set if that is to resume the device.
+	advice    string
+	resumable bool
 }
 
 // Holder is whoever has a device, or waits for one.
@@ -114,6 +117,7 @@ func New(host string, view node.View, claimant func(gate string) Holder) Report 
 			MemoryTotalMiB: u.MemoryTotalMiB, MemoryUsedMiB: u.MemoryUsedMiB, Utilization: u.Utilization,
 			State: u.State, Reason: u.Reason, Fault: u.Fault != "" && !u.Excluded, Excluded: u.Excluded, Shared: u.Shared,
 		}
+		row.advice, row.resumable = u.Advice, u.Resumable
 		if u.Processes != nil {
 			row.Processes = new(len(u.Computing()))
 		}

@@ -1,6 +1,8 @@
 package status
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -68,11 +70,43 @@ func PrintReservations(w io.Writer, all []Reservation, now time.Time) {
 // leastIdle is the shortest idle time that a table shows.
 const leastIdle = 5
 
-func idleText(seconds *int64) string {
+func idleAge(seconds *int64) string {
 	if seconds == nil || *seconds < leastIdle {
 		return ""
 	}
-	return "idle for " + text.Age(time.Duration(*seconds)*time.Second)
+	return text.Age(time.Duration(*seconds) * time.Second)
+}
+
+func idleText(seconds *int64) string {
+	if idleAge(seconds) == "" {
+		return ""
+	}
+	return "idle for " + idleAge(seconds)
+}
+
+func ageSince(t, now time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return text.Age(now.Sub(t))
+}
+
+func (b Brief) memory() string {
+	if b.MemoryTotalMiB == nil {
+		return unknown
+	}
+	used := unknown
+	if b.MemoryUsedMiB != nil {
+		used = strconv.FormatFloat(float64(*b.MemoryUsedMiB)/1024, 'f', 1, 64)
+	}
+	return used + "/" + strconv.FormatInt((*b.MemoryTotalMiB+512)/1024, 10) + "G"
+}
+
+func (h BriefHolder) size() string {
+	if h.MemoryMiB == nil {
+		return ""
+	}
+	return "a share of " + gpu.Size(*h.MemoryMiB)
 }
 
 // join puts semicolons between the parts that are not empty.
@@ -83,22 +117,30 @@ func join(parts ...string) string {
 // Print writes the cluster's table.
 func (c Cluster) Print(w io.Writer, now time.Time, colour bool) {
 	count := map[gpu.State]int{}
-	rows := []row{{cells: []string{"HOST", "GPU", "MODEL", "STATE", "JOB", "USER", "REASON"}}}
+	rows := []row{{cells: []string{"HOST", "GPU", "MODEL", "STATE", "JOB", "USER", "AGE", "MEMORY", "UTIL", "IDLE", "REASON"}}}
 	for _, host := range c.Hosts {
+		line := func(state gpu.State, reason string) row {
+			return row{state: state, cells: []string{0: host.Name, 3: string(state), 10: reason}}
+		}
 		if host.Problem != "" {
-			rows = append(rows,
-				row{state: gpu.Unavailable, cells: []string{host.Name, "", "", string(gpu.Unavailable), "", "", host.Problem}})
+			rows = append(rows, line(gpu.Unavailable, host.Problem))
 		}
 		for _, g := range host.GPUs {
 			count[g.State]++
-			rows = append(rows, row{state: g.State, cells: []string{host.Name, g.Label, g.Model, string(g.State), g.Job, g.User, g.Reason}})
-			for _, other := range g.Holders[min(1, len(g.Holders)):] {
-				rows = append(rows, row{cells: []string{host.Name, "", "", "", other.Job, other.User, other.size()}})
+			first := BriefHolder{Job: g.Job, User: g.User}
+			if len(g.Holders) > 0 {
+				first = g.Holders[0]
+			}
+			rows = append(rows, row{state: g.State, cells: []string{
+				host.Name, g.Label, g.Model, string(g.State), first.Job, first.User, ageSince(first.Since, now),
+				g.memory(), number(g.Utilization, "%"), idleAge(g.IdleSeconds), g.Reason,
+			}})
+			for _, h := range g.Holders[min(1, len(g.Holders)):] {
+				rows = append(rows, row{cells: []string{0: host.Name, 4: h.Job, h.User, ageSince(h.Since, now), 10: h.size()}})
 			}
 		}
 		if host.Omitted > 0 {
-			rows = append(rows,
-				row{cells: []string{host.Name, "", "", "", "", "", fmt.Sprintf("%d more; run gpulease status there", host.Omitted)}})
+			rows = append(rows, line("", fmt.Sprintf("%d more; run gpulease status on %s", host.Omitted, host.Name)))
 		}
 	}
 	fmt.Fprintf(w, "%s: %d GPUs free, %d leased, %d busy, %d unavailable\n", text.Count(len(c.Hosts), "host"),
@@ -108,12 +150,9 @@ func (c Cluster) Print(w io.Writer, now time.Time, colour bool) {
 }
 
 func (h Holder) cells(now time.Time) []string {
-	job, age := h.Job, ""
+	job, age := h.Job, ageSince(h.Since, now)
 	if h.PID != 0 {
 		job = cmp.Or(job, "pid "+strconv.Itoa(h.PID))
-	}
-	if !h.Since.IsZero() {
-		age = text.Age(now.Sub(h.Since))
 	}
 	name := h.JobName
 	if h.Note != "" {
@@ -167,22 +206,23 @@ func printTable(w io.Writer, rows []row, colour bool) {
 		}
 	}
 	codes := map[gpu.State]string{gpu.Free: "32", gpu.Leased: "36", gpu.Busy: "33", gpu.Unavailable: "31"}
-	var table strings.Builder
+	table := bufio.NewWriter(w)
+	var line []byte
 	for _, r := range rows {
-		line := ""
+		line = line[:0]
 		for i, cell := range r.cells {
 			padding := strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+2)
 			if colour && rows[0].cells[i] == "STATE" && codes[r.state] != "" {
 				cell = "\x1b[" + codes[r.state] + "m" + cell + "\x1b[0m"
 			}
-			line += cell + padding
+			line = append(append(line, cell...), padding...)
 		}
-		table.WriteString(strings.TrimRight(line, " ") + "\n")
+		_, _ = table.Write(append(bytes.TrimRight(line, " "), '\n'))
 		if r.note != "" {
-			table.WriteString(strings.Repeat(" ", widths[0]+2) + "^ " + text.Plain(r.note) + "\n")
+			_, _ = table.WriteString(strings.Repeat(" ", widths[0]+2) + "^ " + text.Plain(r.note) + "\n")
 		}
 	}
-	_, _ = io.WriteString(w, table.String())
+	_ = table.Flush()
 }
 
 func number(n *int, unit string) string {

@@ -89,6 +89,8 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE, unix.SIGTTOU)
 	_, _ = unix.Setsid()
 	gates, pipe := adopt(args[1:])
+	errorStream := followErrors(command.PID)
+	w.Log = &Log{Out: errorStream}
 	watcher := &watcher{Wrapper: w}
 	hasDuties := json.Unmarshal([]byte(w.getenv(dutiesVariable)), &watcher.duties) == nil // not from an earlier release
 	for _, gate := range gates {
@@ -100,7 +102,7 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 		watcher.start(ctx, gates[0].Name())
 	}
 	await(command)
-	_ = unix.Dup3(1, 2, 0) // /dev/null, so that no reader of the command's errors waits for the keeper
+	errorStream.release()
 	await(qwrap)
 	if !hasEnded(pipe, 0) { // a process that the command has started holds on
 		claim.CloseAll(gates[len(gates)-1:])

@@ -109,6 +109,9 @@ func readJob(m *mom.Host, e event) (job hook.Job, err error) {
 // A sister has no such later moment.
 func begin(ctx context.Context, m *mom.Host, e event, a *answer) {
 	job, err := readJob(m, e)
+	if job.Request.Count > 0 {
+		m.CatchUp(ctx)
+	}
 	mixed := job.Request.Count > 0 && m.IsMixed()
 	if err == nil && mixed && job.Request.ShareMiB == 0 {
 		job.Request.Others = m.OtherRequests(ctx, job.Request)

@@ -35,16 +35,17 @@ type Offer struct {
 func offerOf(m *mom.Host, view node.View, report status.Report, problem error) Offer {
 	problem = cmp.Or(m.Broken, problem)
 	if problem != nil {
-		return Offer{Digest: status.ProblemDigest(problem.Error())}
+		return Offer{Digest: status.ProblemDigest(problem.Error(), time.Now())}
 	}
 	counts, best := view.Count(), view.Best()
+	stored, _ := m.Store.Read()
 	var names []string
 	for _, u := range view.Where(func(u node.Unit) bool { return slices.Contains(best.Models, u.Model()) }) {
 		names = client.SortedSet(names, client.NamesOf(u.Device)...)
 	}
 	return Offer{
 		Usable: counts.Free + counts.Booked, MemoryMiB: best.MemoryMiB, Capability: best.Capability,
-		Models: names, Digest: report.Digest(), view: view,
+		Models: names, Digest: report.Digest(status.InOneResource(), stored.LastOrder(), time.Now())[0], view: view,
 	}
 }
 
@@ -112,6 +113,8 @@ func Settings(m *mom.Host, o Offer) []Setting {
 
 // Round sweeps the host, and returns what it can offer.
 func Round(ctx context.Context, m *mom.Host) Offer {
+	m.FollowOrders(ctx)
+	m.EndJob = m.DeleteJob
 	swept, err := m.Sweep(ctx)
 	stocks, _ := swept.View.Stocks()
 	m.SaveNotes(hook.Notes{Time: time.Now(), Mixed: stocks.Mixed()}, err)

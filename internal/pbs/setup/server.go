@@ -36,6 +36,7 @@ func definitions(r place.Resources) []definition {
 		{r.Capability(), "float", "h", true},
 		{r.State(), "string", "h", false},
 		{r.Kinds(), "string", "h", false},
+		{r.Orders(), "string", "h", false},
 		{r.Share(), "size", "nh", true},
 		{place.Whole.Name(r.Count()), "long", "nh", true},
 	}
@@ -258,11 +259,15 @@ func (p *planner) prepareForScripts() {
 	}
 }
 
-// planRenaming gives the hosts more rights only where the site has asked for names. Without flatuid, the
+// planRenaming gives the hosts more rights only where the site has asked for names, or for an end to idle jobs.
+// Without flatuid, the
 // server may not trust a job's owner on an execution host.
 func (p *planner) planRenaming() {
 	switch {
-	case p.site.server.Is("flatuid") || !p.Config.Job.NameConvention:
+	case p.site.server.Is("flatuid"):
+	case p.Config.Idle.EndAfter.Duration > 0:
+		p.addOperators("end idle jobs")
+	case !p.Config.Job.NameConvention:
 	case p.Config.Job.NameAfterGPUs:
 		p.addOperators("rename jobs")
 	case len(missingOperators(p.site.server, p.site.vnodes)) > 0:

@@ -15,6 +15,10 @@ type Names struct {
 	GPU, Free, Total          string
 	Memory, Model, Capability string
 	State, Time               string
+	// Pages hold a host's digest: State, and those that only a host with many slices or shares fills.
+	Pages []string
+	// Orders is set on a host while a drain or a resume waits for it.
+	Orders string
 	// Whole counts whole cards, and Share the memory of the cards for shares.
 	Whole, Share string
 	// Each of these holds place.Stocks. Kinds is set on the host, Found is what the sensor finds, and Offer what of that is free.
@@ -29,6 +33,7 @@ func ComplexNames(resource config.Name) Names {
 	r, both := string(resource), place.Resources(resource)
 	return Names{
 		GPU: both.Count(), Memory: both.Memory(), Model: both.Model(), Capability: both.Capability(),
+		Pages: []string{both.State(), both.State() + "2", both.State() + "3", both.State() + "4", both.State() + "5"}, Orders: both.Orders(),
 		State: both.State(), Kinds: both.Kinds(), Share: both.Share(), Whole: place.Whole.Name(r),
 		Free: r + "_free", Total: r + "_total", Time: r + "_time", Found: r + "_found", Offer: r + "_offer", Launcher: r + "_launcher",
 	}
@@ -36,7 +41,7 @@ func ComplexNames(resource config.Name) Names {
 
 // Reported lists the complexes, other than the resource itself, whose values come from the sensor alone.
 func (n Names) Reported() []string {
-	return []string{n.Free, n.Total, n.Memory, n.Model, n.Capability, n.State, n.Time, n.Found, n.Offer}
+	return append([]string{n.Free, n.Total, n.Memory, n.Model, n.Capability, n.Time, n.Found, n.Offer}, n.Pages...)
 }
 
 // Definitions gives each complex as set-up defines it.
@@ -54,6 +59,9 @@ func (n Names) Definitions(per Consumption) Complexes {
 		define(n.Found, "STRING", "==", "NO", None),
 		define(n.Offer, "RESTRING", "==", "YES", None),
 		Consumable(n.Whole, "DOUBLE", per),
+	}
+	for _, name := range append([]string{n.Orders}, n.Pages[1:]...) {
+		all = append(all, define(name, "STRING", "==", "NO", None))
 	}
 	all[0][columnConsumable] = per.String()
 	return all

@@ -61,8 +61,8 @@ func MapIDs(capacity string) (ids []string) {
 	return ids
 }
 
-// HostMap asks the qmaster for the ids in a host's map.
-func (c Client) HostMap(ctx context.Context, host, resource string) ([]string, error) {
+// HostValues asks the qmaster for a host's complex_values.
+func (c Client) HostValues(ctx context.Context, host string) (Settings, error) {
 	entry, err := c.Show(ctx, "-se", host)
-	return MapIDs(ParsePairs(entry.Get("complex_values")).Get(resource)), err
+	return ParsePairs(entry.Get("complex_values")), err
 }

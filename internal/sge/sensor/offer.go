@@ -41,7 +41,7 @@ func loadValues(g snapshot, number int, now time.Time) []loadValue {
 	n, digest := client.ComplexNames(g.resource), g.digest
 	usable := g.view.Where(func(u node.Unit) bool { return len(g.mapped) == 0 || u.Shared || slices.ContainsFunc(g.mapped, u.Is) })
 	if g.problem != nil {
-		usable, digest = nil, status.ProblemDigest(g.problem.Error())
+		usable, digest = nil, []string{status.ProblemDigest(g.problem.Error(), now)}
 	}
 	best := usable.Best()
 	model := "unknown"
@@ -60,11 +60,13 @@ func loadValues(g snapshot, number int, now time.Time) []loadValue {
 		{n.Memory, fmt.Sprintf("%dM", best.MemoryMiB)},
 		{n.Model, fmt.Sprintf("%.200s", model)},
 		{n.Capability, fmt.Sprintf("%g", best.Capability)},
-		{n.State, digest},
 		{n.Time, strconv.FormatInt(now.Unix(), 10)},
 		{n.Launcher, "static"},
 		{n.Found, all.String()},
 		{n.Offer, free.String()},
+	}
+	for i, page := range digest {
+		values = append(values, loadValue{n.Pages[i], page})
 	}
 	if g.view.CountShares().Units > 0 {
 		values = append(values, loadValue{n.Share, fmt.Sprintf("%dM", offeredShare(usable.CountShares()))})

@@ -3,10 +3,8 @@ package sensor
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"sync"
 	"time"
@@ -26,8 +24,6 @@ const (
 	roundGap = time.Second
 	// restFactor does so for a slow driver: between rounds, the sensor rests this many times as long as one takes.
 	restFactor = 10
-	// defaultGap is the least time between two looks at the complex's default and the host's map.
-	defaultGap = 30 * time.Second
 )
 
 // reading is the outcome of one round.
@@ -54,7 +50,7 @@ type snapshot struct {
 	resource config.Name
 	view     node.View
 	mapped   []string
-	digest   string
+	digest   []string
 	problem  error // why nothing is on offer
 }
 
@@ -72,22 +68,19 @@ func (r *reading) current() snapshot {
 	// Once a holder is gone, its processes in the probe must not idle the GPU until the next report.
 	facts.Explained, facts.Then = r.facts.Explained, r.facts.Then
 	view := node.Judge(facts, r.hook.Config)
-	return snapshot{resource: r.resource, view: view, mapped: r.mapped, digest: status.New("", view, r.report.Claimant).Digest()}
+	room := status.InLoadValues(len(client.ComplexNames(r.resource).Pages))
+	digest := status.New("", view, r.report.Claimant).Digest(room, facts.Ledger.LastOrder(), time.Now())
+	return snapshot{resource: r.resource, view: view, mapped: r.mapped, digest: digest}
 }
 
 // rounds sweeps at the configured interval, and soon after each request.
 func (s *sensor) rounds(ctx context.Context) {
 	announce := sync.OnceFunc(func() { close(s.first) })
-	var lastDefault time.Time
 	for {
 		interval, began := roundGap, time.Now()
 		syslog.Survive("a round", func() { interval = s.round(ctx) })
 		announce()
 		next := time.After(max(interval, roundGap))
-		if r := s.latest.Load(); r != nil && len(r.view) > 0 && time.Since(lastDefault) > defaultGap {
-			lastDefault = time.Now()
-			go syslog.Survive("reading the complex", func() { s.readResource(ctx, r.resource) })
-		}
 		time.Sleep(max(min(restFactor*time.Since(began), interval), roundGap))
 		select {
 		case <-ctx.Done():
@@ -108,6 +101,8 @@ func (s *sensor) round(ctx context.Context) time.Duration {
 	s.latest.CompareAndSwap(nil, &reading{resource: cfg.Resource, problem: errStarting})
 	r := &reading{resource: cfg.Resource, hook: h, view: s.latest.Load().view, problem: err}
 	if err == nil {
+		s.obey(ctx, h)
+		h.EndJob = deleteJob
 		swept, err := h.Sweep(ctx)
 		if swept.View != nil {
 			r.view = swept.View
@@ -116,6 +111,7 @@ func (s *sensor) round(ctx context.Context) time.Duration {
 	}
 	r.expires = time.Now().Add(2*cfg.Probe.Interval.Duration + cfg.Probe.Timeout.Duration + 15*time.Second)
 	notes := *cmp.Or(s.resource.Load(), new(hook.ReadNotes(h.NotesFile)))
+	s.askAgain(ctx, r, cfg.Probe.Interval.Duration)
 	r.mapped = client.DeviceNames(notes.Map)
 	s.latest.Store(r)
 	h.SaveNotes(hook.Notes{Default: notes.Default, Map: notes.Map}, r.problem)
@@ -133,23 +129,4 @@ func missingParts(tree install.Tree) error {
 		}
 	}
 	return nil
-}
-
-// readResource reads the complex's default and the host's map for the next round to note, where this host may ask the qmaster.
-func (s *sensor) readResource(ctx context.Context, resource config.Name) {
-	var notes hook.Notes
-	defer s.resource.Store(&notes)
-	c, err := client.Find(os.Environ())
-	if err != nil {
-		return
-	}
-	all, err := c.Complexes(ctx)
-	if err != nil {
-		return
-	}
-	entry := all.Find(string(resource))
-	notes.Default, _ = json.Marshal(entry.ByDefault())
-	if entry.Type() == client.MapType {
-		notes.Map, _ = c.HostMap(ctx, hostName(), entry.Name())
-	}
 }

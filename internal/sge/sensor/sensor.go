@@ -36,6 +36,8 @@ type sensor struct {
 	asked    chan struct{} // wakes the rounds
 	reported chan job.Report
 	looking  atomic.Bool
+	asking   atomic.Bool
+	news     atomic.Pointer[qmasterNews]
 	resource atomic.Pointer[hook.Notes] // what the qmaster last said of the resource
 }
 
@@ -72,12 +74,17 @@ func Run(ctx context.Context, in io.Reader, out *os.File) error {
 		case s.reported <- last:
 		default:
 		}
-		select {
-		case s.asked <- struct{}{}:
-		default:
-		}
+		s.wake()
 	}
 	return requests.Err()
+}
+
+// wake asks for a round.
+func (s *sensor) wake() {
+	select {
+	case s.asked <- struct{}{}:
+	default:
+	}
 }
 
 // noteReports tells the hooks of each report. It runs apart, since state_dir may hang.

@@ -29,7 +29,7 @@ func Cluster(ctx context.Context, c client.Client, cfg config.Config) (status.Cl
 	if err != nil {
 		return status.Cluster{}, err
 	}
-	loads, err := readLoads(ctx, c, n)
+	loads, err := readLoads(ctx, c, n, all)
 	if err != nil {
 		return status.Cluster{}, err
 	}

@@ -133,7 +133,7 @@ func diagnoseHosts(f *doctor.Findings, at site, again string) {
 		}
 		for _, g := range r.GPUs {
 			if g.State == gpu.Unavailable && !g.Excluded {
-				f.Warn(h.name, "GPU "+g.Label+" is out of service: "+g.Reason, "run gpulease status there for the whole reason")
+				f.Warn(h.name, "GPU "+g.Label+" is out of service: "+g.Reason, "run gpulease status on "+h.name+" for the whole reason")
 			}
 		}
 		if !h.isSubmit {
@@ -155,7 +155,8 @@ func diagnoseHosts(f *doctor.Findings, at site, again string) {
 	}
 	if len(barred) > 0 {
 		f.Warn("submit hosts", "on "+text.Count(len(barred), "host")+
-			", jobs cannot be renamed or resubmitted, and qstat -j cannot show why a job was sent back",
+			", jobs cannot be renamed, resubmitted or ended when idle, drain --host does not work, "+
+			"and qstat -j cannot show why a job was sent back",
 			"qconf -as "+strings.Join(barred, ","))
 	}
 }

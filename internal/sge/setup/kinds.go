@@ -157,6 +157,7 @@ func (u *undoPlan) restoreKinds(at site, record undoRecord) {
 				u.values[h.name] = u.values[h.name].With(name, cmp.Or(h.capacities.Get(name), value))
 			}
 		}
+		u.values[h.name] = u.values[h.name].With(at.names.Orders, h.capacities.Get(at.names.Orders))
 		if was, changed := record.ReportTimes[h.name]; changed && h.local.Get("load_report_time") == mixedReportTime {
 			u.reportTimes[h.name] = was
 		}

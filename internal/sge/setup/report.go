@@ -3,6 +3,7 @@ package setup
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -46,13 +47,18 @@ func readReport(name string, load client.Settings, n client.Names, every time.Du
 	case silence > 3*every+clockSlack:
 		r.Problem = fmt.Sprintf("its load sensor has been silent for %v, or its clock is wrong", silence.Round(time.Second))
 	default:
-		r.Host, r.reporting, r.total = status.ParseDigest(name, load.Get(n.State)), true, int(total)
+		var pages []string
+		for _, page := range n.Pages {
+			pages = append(pages, load.Get(page))
+		}
+		r.Host, r.reporting, r.total = status.ParseDigest(name, pages...), true, int(total)
 		r.stocks, r.knowsKinds = place.ParseStocks(load.Get(n.Found)), load.Get(n.Found) != ""
 	}
 	return r
 }
 
-// readLoads returns every host's load values in one call.
-func readLoads(ctx context.Context, c client.Client, n client.Names) (map[string]client.Settings, error) {
-	return c.Loads(ctx, n.GPU, n.Total, n.State, n.Time, n.Found)
+// readLoads returns every host's load values in one call. Of the digest's further pages, it asks for those that are defined.
+func readLoads(ctx context.Context, c client.Client, n client.Names, defined client.Complexes) (map[string]client.Settings, error) {
+	pages := slices.DeleteFunc(slices.Clone(n.Pages[1:]), func(name string) bool { return defined.Find(name) == nil })
+	return c.Loads(ctx, append(pages, n.GPU, n.Total, n.State, n.Time, n.Found)...)
 }

@@ -132,7 +132,7 @@ func (s Setup) launcherStep(at site) plan.Step {
 // waitStep updates the reports of at's hosts until check has nothing against them.
 func (s Setup) waitStep(until string, at site, check func([]execHost) error) plan.Step {
 	return s.pollStep("wait for the sensors to "+until, at, func(ctx context.Context) (pending, err error) {
-		loads, err := readLoads(ctx, s.Client, at.names)
+		loads, err := readLoads(ctx, s.Client, at.names, nil)
 		if err != nil {
 			return nil, err
 		}
