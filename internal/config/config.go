@@ -53,6 +53,7 @@ type Job struct {
 	Announce       bool `toml:"announce"`
 	Summary        bool `toml:"summary"`
 	UUIDs          bool `toml:"uuids"`
+	ROCRFilter     bool `toml:"rocr_filter"`
 	CPUNice        Nice `toml:"cpu_nice"`
 	ExclusiveMode  bool `toml:"exclusive_mode"`
 	KillLeftovers  bool `toml:"kill_leftovers"`

@@ -46,11 +46,12 @@ func (p *Path) UnmarshalText(text []byte) error {
 // Source is a way to probe.
 type Source string
 
-// The sources. Auto is NVML, with nvidia-smi where that cannot run.
+// The sources. Auto is NVML, with nvidia-smi where that cannot run, or AMD on a host with no other cards.
 const (
 	Auto      Source = "auto"
 	NVML      Source = "nvml"
 	NvidiaSMI Source = "nvidia-smi"
+	AMD       Source = "amd"
 	Simulate  Source = "simulate"
 )
 
@@ -58,11 +59,11 @@ const (
 func (s *Source) UnmarshalText(text []byte) error {
 	source := Source(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(string(text))), "_", "-"))
 	switch source {
-	case Auto, NVML, NvidiaSMI, Simulate:
+	case Auto, NVML, NvidiaSMI, AMD, Simulate:
 		*s = source
 		return nil
 	}
-	return fmt.Errorf(`%q is no source; write "auto", "nvml", "nvidia-smi" or "simulate"`, text)
+	return fmt.Errorf(`%q is no source; write "auto", "nvml", "nvidia-smi", "amd" or "simulate"`, text)
 }
 
 // Duration is a positive time with a unit: 20s, 10m, 1h30m, 7d.

@@ -23,12 +23,6 @@ import (
 const (
 	prefix = "gpulease-"
 
-	// /dev/nvidiaN is the character device 195:N. Minors 254 (nvidia-modeset)
-	// and 255 (nvidiactl) belong to no card, and every CUDA program needs the latter.
-	nvidiaMajor  = 195
-	modesetMinor = 254
-	controlMinor = 255
-
 	// maxRounds limits the passes over processes that fork while they are moved.
 	maxRounds = 100
 )
@@ -41,11 +35,17 @@ type Group struct {
 	Path string
 }
 
-// Enter creates the group if need be, denies it every GPU but those with the given minor
+// Nodes is the character devices that belong to GPUs. Other minors of the major stay as they are.
+type Nodes struct {
+	Major  int
+	Minors []int
+}
+
+// Enter creates the group if need be, denies it all of nodes but the given minor
 // numbers, and moves pid and its descendants in. It can be repeated, with other minors too.
 // After an error the group may exist, and the caller removes it.
-func (g Group) Enter(pid int, minors []int) error {
-	if err := g.enter(pid, minors); err != nil {
+func (g Group) Enter(pid int, nodes Nodes, minors []int) error {
+	if err := g.enter(pid, nodes, minors); err != nil {
 		if errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) {
 			err = fmt.Errorf("%w; confinement needs root and a writable cgroup hierarchy", err)
 		}
@@ -54,23 +54,23 @@ func (g Group) Enter(pid int, minors []int) error {
 	return nil
 }
 
-func (g Group) enter(pid int, minors []int) error {
+func (g Group) enter(pid int, nodes Nodes, minors []int) error {
 	root, err := proc.Stat(pid)
 	if err != nil {
 		return err
 	}
-	if err := g.create(minors); err != nil {
+	if err := g.create(nodes, minors); err != nil {
 		return err
 	}
 	return g.moveTree(root)
 }
 
-func (g Group) create(minors []int) error {
+func (g Group) create(nodes Nodes, minors []int) error {
 	if err := g.check(); err != nil {
 		return err
 	}
 	for _, minor := range minors {
-		if minor < 0 || minor >= modesetMinor {
+		if !slices.Contains(nodes.Minors, minor) {
 			return fmt.Errorf("%d is not the minor number of a GPU", minor)
 		}
 	}
@@ -92,7 +92,7 @@ func (g Group) create(minors []int) error {
 	if err := os.Chmod(g.Path, 0o755); err != nil {
 		return err
 	}
-	return restrict(g.Path, minors)
+	return restrict(g.Path, nodes, minors)
 }
 
 // IsV2 reports whether the group exists in cgroup v2.
@@ -240,10 +240,10 @@ func write(dir, name string, lines ...string) error {
 }
 
 // Try makes a group below the caller's cgroup, restricts it and removes it, to see that a job could be confined.
-func Try() error {
+func Try(nodes Nodes) error {
 	g, err := Plan(os.Getpid(), "trial-"+strconv.Itoa(os.Getpid()))
 	if err != nil {
 		return err
 	}
-	return cmp.Or(g.create(nil), g.Remove())
+	return cmp.Or(g.create(nodes, nil), g.Remove())
 }

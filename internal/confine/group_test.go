@@ -16,7 +16,13 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpulease/gpulease/internal/probe/nvidia"
 )
+
+const nvidiaMajor, modesetMinor, controlMinor = 195, 254, 255
+
+func gpuNodes() Nodes { return Nodes{Major: nvidiaMajor, Minors: nvidia.Prober{}.GPUMinors()} }
 
 // nodes are the minor numbers that the tests try to open.
 func nodes() []int { return []int{0, 1, 2, 3, 253, modesetMinor, controlMinor} }
@@ -85,7 +91,7 @@ func (h host) group(name string) Group { return Group{filepath.Join(h.parent, di
 
 // attach gives the parent cgroup a filter of its own, on v2.
 func (h host) attach(flags uint32, minors ...int) {
-	program, err := load(filter(minors))
+	program, err := load(filter(gpuNodes(), minors))
 	h.must(err)
 	defer unix.Close(program)
 	parent, err := os.Open(h.parent)
@@ -159,7 +165,7 @@ func TestAJobOpensOnlyItsGPUs(t *testing.T) {
 	bothVersions(t, func(h host) {
 		job, other, g := h.shell(), h.shell(), h.group("12.1")
 		for _, minors := range [][]int{{1}, {1}, {0, 253}, {2, 2}, nil, {3}} {
-			h.must(g.Enter(job.pid, minors))
+			h.must(g.Enter(job.pid, gpuNodes(), minors))
 			job.expect(minors...)
 		}
 		other.expect(0, 1, 2, 3, 253)
@@ -173,7 +179,7 @@ func TestTasksEnterAtTheSameTime(t *testing.T) {
 		for _, task := range tasks {
 			all.Go(func() {
 				for range 5 {
-					if err := h.group("1").Enter(task.pid, []int{2}); err != nil {
+					if err := h.group("1").Enter(task.pid, gpuNodes(), []int{2}); err != nil {
 						h.Error(err)
 					}
 				}
@@ -189,8 +195,8 @@ func TestTasksEnterAtTheSameTime(t *testing.T) {
 func TestLeaveAndRemove(t *testing.T) {
 	bothVersions(t, func(h host) {
 		job, neighbour, g := h.shell(), h.shell(), h.group("1")
-		h.must(g.Enter(job.pid, []int{1}))
-		h.must(h.group("2").Enter(neighbour.pid, []int{2}))
+		h.must(g.Enter(job.pid, gpuNodes(), []int{1}))
+		h.must(h.group("2").Enter(neighbour.pid, gpuNodes(), []int{2}))
 		nested := filepath.Join(g.Path, "container")
 		h.must(os.Mkdir(nested, 0o755))
 		h.must(move(job.pid, nested))
@@ -219,7 +225,7 @@ func TestDescendantsAreMovedWhileTheyFork(t *testing.T) {
 		h.Cleanup(func() { h.must(os.WriteFile(stop, nil, 0o600)); job.ask("wait; echo") })
 		loop := fmt.Sprintf("until [ -e '%s' ]; do sleep 0.01; done", stop)
 		job.ask(fmt.Sprintf("( (%s) & (%[1]s) & wait ) & echo", loop))
-		h.must(g.Enter(job.pid, nil))
+		h.must(g.Enter(job.pid, gpuNodes(), nil))
 		if left := h.read(filepath.Join(h.parent, "cgroup.procs")); left != "" {
 			h.Errorf("left outside: %q", left)
 		}
@@ -234,7 +240,7 @@ func TestAParentsDenialHolds(t *testing.T) {
 			h.attach(unix.BPF_F_ALLOW_MULTI, 0, 2, 3)
 		}
 		job := h.shell()
-		h.must(h.group("1").Enter(job.pid, []int{1, 2}))
+		h.must(h.group("1").Enter(job.pid, gpuNodes(), []int{1, 2}))
 		job.expect(2)
 	})
 }
@@ -251,7 +257,7 @@ func TestUnderAV1ParentThatListsWhatIsAllowed(t *testing.T) {
 			h.must(write(h.parent, "devices.allow", rules...))
 			job := h.shell()
 			for _, minor := range []int{1, 2} {
-				h.must(h.group("1").Enter(job.pid, []int{minor}))
+				h.must(h.group("1").Enter(job.pid, gpuNodes(), []int{minor}))
 				job.expect(minor)
 			}
 			if got := job.opens("<", "/dev/zero"); got != (name == "all characters") {
@@ -276,7 +282,7 @@ func TestAV2ParentsFilterIsNeverSwitchedOff(t *testing.T) {
 			h := newHost(t, false)
 			h.attach(flags, 0)
 			job := h.shell()
-			if err := h.group("1").Enter(job.pid, []int{1}); err == nil {
+			if err := h.group("1").Enter(job.pid, gpuNodes(), []int{1}); err == nil {
 				t.Error("Enter succeeded")
 			}
 			job.expect(0)
@@ -290,7 +296,7 @@ func TestAV2ParentsLimitAndAccountingHold(t *testing.T) {
 	h := newHost(t, false)
 	job, g := h.shell(), h.group("1")
 	h.must(write(h.parent, "cgroup.max.descendants", "1"))
-	h.must(g.Enter(job.pid, nil))
+	h.must(g.Enter(job.pid, gpuNodes(), nil))
 	if err := os.Mkdir(filepath.Join(g.Path, "more"), 0o755); !errors.Is(err, unix.EAGAIN) {
 		t.Errorf("a cgroup past the parent's limit: %v", err)
 	}
@@ -311,7 +317,7 @@ func TestOtherHierarchiesAreLeftAlone(t *testing.T) {
 		job := h.shell()
 		list := fmt.Sprintf("/proc/%d/cgroup", job.pid)
 		before := h.read(list)
-		h.must(h.group("1").Enter(job.pid, nil))
+		h.must(h.group("1").Enter(job.pid, gpuNodes(), nil))
 		if after := h.read(list); after == before || strings.Replace(after, "/gpulease-1\n", "\n", 1) != before {
 			h.Errorf("before:\n%safter:\n%s", before, after)
 		}
@@ -330,7 +336,7 @@ func TestPlanThenEnter(t *testing.T) {
 	if _, err := os.Stat(g.Path); err == nil {
 		t.Error("Plan made the group")
 	}
-	h.must(g.Enter(job.pid, nil))
+	h.must(g.Enter(job.pid, gpuNodes(), nil))
 	if again, err := Plan(job.pid, "7/.."); err != nil || again != g {
 		t.Errorf("from inside, Plan = %v, %v", again, err)
 	}
@@ -339,11 +345,11 @@ func TestPlanThenEnter(t *testing.T) {
 func TestEnterFailsForBadArguments(t *testing.T) {
 	bothVersions(t, func(h host) {
 		job, g := h.shell(), h.group("1")
-		if err := g.Enter(job.pid, []int{controlMinor}); err == nil {
+		if err := g.Enter(job.pid, gpuNodes(), []int{controlMinor}); err == nil {
 			h.Error("nvidiactl passed for a GPU")
 		}
 		job.stop()
-		if err := g.Enter(job.pid, nil); err == nil {
+		if err := g.Enter(job.pid, gpuNodes(), nil); err == nil {
 			h.Error("a dead process was confined")
 		}
 	})
@@ -355,7 +361,7 @@ func TestOnlyOurCgroupsAreTouched(t *testing.T) {
 		t.Error("removed a directory that is not ours")
 	}
 	for _, g := range []Group{{}, {dir}, {filepath.Join(dir, "gpulease-1")}} {
-		if err := g.Enter(os.Getpid(), nil); err == nil {
+		if err := g.Enter(os.Getpid(), gpuNodes(), nil); err == nil {
 			t.Errorf("entered %q", g.Path)
 		}
 	}

@@ -113,9 +113,10 @@ func cgroupMounts(mountinfo string) (v1, v2 []mount) {
 }
 
 // HidesGPUs reports whether this process is in a job's group, or in any other cgroup that denies it a GPU.
-func HidesGPUs() bool {
+// The nodes of GPUs are /dev/NAMEn.
+func HidesGPUs(name string) bool {
 	cgroups, _ := os.ReadFile("/proc/self/cgroup")
-	nodes, _ := filepath.Glob("/dev/nvidia[0-9]*")
+	nodes, _ := filepath.Glob("/dev/" + name + "[0-9]*")
 	// access(2) asks the cgroup, and does not start the card as open(2) would.
 	return strings.Contains(string(cgroups), "/"+prefix) ||
 		slices.ContainsFunc(nodes, func(node string) bool { return errors.Is(syscall.Access(node, unix.R_OK), unix.EPERM) })

@@ -61,7 +61,7 @@ func FuzzNarrow(f *testing.F) {
 	f.Add("a *:* rwm\n")
 	f.Add("c 195:* rwm\nc *:* m\nb *:* m\nc *:3 r\n")
 	f.Fuzz(func(t *testing.T, list string) {
-		allow, _ := splitWildcards(list)
+		allow, _ := splitWildcards(list, gpuNodes())
 		for _, rule := range allow {
 			if rest, ok := strings.CutPrefix(rule, "c 195:"); ok && !strings.HasPrefix(rest, "254 ") && !strings.HasPrefix(rest, "255 ") {
 				t.Errorf("%q allows a GPU", rule)

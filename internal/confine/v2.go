@@ -12,7 +12,7 @@ import (
 
 // restrictV2 makes a device filter the only program of a v2 cgroup.
 // The programs of its ancestors run too, and each of them can deny.
-func restrictV2(dir string, minors []int) error {
+func restrictV2(dir string, nodes Nodes, minors []int) error {
 	group, err := os.Open(dir)
 	if err != nil {
 		return err
@@ -24,7 +24,7 @@ func restrictV2(dir string, minors []int) error {
 	}
 	defer parent.Close()
 
-	program, err := load(filter(minors))
+	program, err := load(filter(nodes, minors))
 	if err != nil {
 		return fmt.Errorf("load the device filter, which needs root and Linux 4.15: %w", err)
 	}
@@ -76,9 +76,9 @@ type instruction struct {
 	value     int32
 }
 
-// filter is a program that denies opening any GPU but those with the given minors.
+// filter is a program that denies opening any of nodes but the given minors.
 // Register 1 points to a struct bpf_cgroup_dev_ctx: access<<16 | type, major, minor.
-func filter(minors []int) []instruction {
+func filter(nodes Nodes, minors []int) []instruction {
 	const (
 		result, context, scratch = 0, 1, 2
 
@@ -95,11 +95,18 @@ func filter(minors []int) []instruction {
 		{set, result, 0, 1},
 		field(0), {and, scratch, 0, 0xffff}, allowIf(unix.BPF_JNE, unix.BPF_DEVCG_DEV_CHAR),
 		field(0), {and, scratch, 0, (unix.BPF_DEVCG_ACC_READ | unix.BPF_DEVCG_ACC_WRITE) << 16}, allowIf(unix.BPF_JEQ, 0),
-		field(4), allowIf(unix.BPF_JNE, nvidiaMajor),
-		field(8), allowIf(unix.BPF_JGE, modesetMinor),
+		field(4), allowIf(unix.BPF_JNE, nodes.Major),
+		field(8),
 	}
-	for _, minor := range minors {
-		code = append(code, allowIf(unix.BPF_JEQ, minor))
+	last := -1
+	for _, minor := range nodes.Minors {
+		last = max(last, minor)
+	}
+	code = append(code, allowIf(unix.BPF_JGE, last+1))
+	for minor := range last + 1 {
+		if slices.Contains(minors, minor) || !slices.Contains(nodes.Minors, minor) {
+			code = append(code, allowIf(unix.BPF_JEQ, minor))
+		}
 	}
 	code = append(code, instruction{set, result, 0, 0})
 	for i := range code {

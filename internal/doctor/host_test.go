@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/probe/nvidia"
 )
 
 func expect(t *testing.T, f Findings, faults int, parts ...string) {
@@ -50,14 +51,14 @@ func TestAToolkitInstalledByHand(t *testing.T) {
 func TestASlowProbeNamesTheCure(t *testing.T) {
 	const timeout = 20 * time.Second
 	var f Findings
-	checkSpeed(&f, time.Second, timeout)
+	checkSpeed(&f, time.Second, timeout, nvidia.Prober{}.Vendor().Advice.Slow)
 	if len(f) > 0 {
 		t.Errorf("a fast probe has findings: %v", f)
 	}
-	checkSpeed(&f, 8*time.Second, timeout)
+	checkSpeed(&f, 8*time.Second, timeout, nvidia.Prober{}.Vendor().Advice.Slow)
 	expect(t, f, 0, "warn", "a probe takes 8s", "nvidia-persistenced")
 	f = nil
-	checkSpeed(&f, 30*time.Second, timeout)
+	checkSpeed(&f, 30*time.Second, timeout, nvidia.Prober{}.Vendor().Advice.Slow)
 	expect(t, f, 1, "takes 30s, but is given 20s", "nvidia-persistenced")
 }
 
@@ -67,7 +68,7 @@ func TestDevicesAndTheirNodes(t *testing.T) {
 	create(t, dev, 0o660, "nvidia0")
 	cards := []gpu.Device{{Minor: new(0), Persistence: new(false)}, {Index: 1, Minor: new(1), ComputeMode: gpu.ModeExclusive}}
 	var f Findings
-	checkNodes(&f, dev, cards)
+	checkNodes(&f, dev, nvidia.Prober{}.Vendor(), cards)
 	checkDevices(&f, node.View{{Candidate: gpu.Candidate{Device: cards[0]}, Fault: "lost"}, {Candidate: gpu.Candidate{Device: cards[1]}}})
 	expect(t, f, 2, "nvidia1 is missing", "nvidia-uvm is missing", "chmod 666", "nvidia-smi -pm 1", "-i 1 -c DEFAULT", "GPU 0: lost")
 }

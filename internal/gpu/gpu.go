@@ -1,6 +1,6 @@
 // Package gpu holds the plain values that describe a host's GPUs.
 //
-// The JSON form of Inventory is what nvmlprobe prints and what a simulation file holds.
+// The JSON form of Inventory is what nvmlprobe and amdprobe print and what a simulation file holds.
 // A nil pointer or slice means "unknown", which is never the same as zero or none.
 package gpu
 
@@ -15,20 +15,23 @@ import (
 // Inventory is the result of one probe.
 type Inventory struct {
 	Driver string `json:"driver,omitempty"`
-	// Source is "nvml", "nvidia-smi" or "simulate".
+	// Source is "nvml", "nvidia-smi", "sysfs" or "simulate".
 	Source string `json:"-"`
-	// Fallback says why NVML was not used, when nvidia-smi stood in for it.
+	// Fallback says why the usual helper was not used, when another way took its place.
 	Fallback string       `json:"-"`
 	GPUs     []Device     `json:"gpus"`
-	Unused   []UnusedCard `json:"-"`
+	Unused   []UnusedCard `json:"unused,omitempty"`
 }
 
-// UnusedCard is a card on the PCI bus that another driver has taken, or none.
-type UnusedCard struct{ BusID, Driver string }
+// UnusedCard is a card on the PCI bus that another driver has taken, or none, or that its driver cannot compute on.
+type UnusedCard struct {
+	BusID  string `json:"bus_id"`
+	Driver string `json:"driver,omitempty"`
+}
 
-// Device is a card, or a MIG slice of one.
+// Device is a card, or a slice of one: a MIG slice or a partition.
 type Device struct {
-	// Index is the card's place in bus order. Slice counts a card's MIG slices from 0
+	// Index is the card's place in bus order. Slice counts a card's slices from 0
 	// and is nil for a whole card.
 	Index int  `json:"-"`
 	Slice *int `json:"-"`
@@ -37,9 +40,20 @@ type Device struct {
 	// CardMiB is the size under which the card of a slice is sold, or 0.
 	CardMiB int64 `json:"-"`
 
+	// Vendor is empty for NVIDIA.
+	Vendor string `json:"vendor,omitempty"`
+	// Identity is set where the UUID is not sure to stay the same.
+	Identity string `json:"identity,omitempty"`
+	// Rank is the number by which the runtime knows the device, where that is not its place in bus order.
+	Rank *int `json:"rank,omitempty"`
+	// BuiltIn is set for the graphics of a desktop or laptop processor.
+	BuiltIn bool `json:"built_in,omitempty"`
+	// OtherMinors names the device's further nodes, beside Minor.
+	OtherMinors []int `json:"other_minors,omitempty"`
+
 	UUID       string  `json:"uuid,omitempty"`
 	BusID      string  `json:"bus_id,omitempty"` // as in sysfs: 0000:03:00.0
-	Minor      *int    `json:"minor,omitempty"`  // the N of /dev/nvidiaN
+	Minor      *int    `json:"minor,omitempty"`  // of its device node; see Nodes
 	Name       string  `json:"name,omitempty"`
 	Capability float64 `json:"compute_capability,omitempty"` // 8.6; 0 when unknown
 
@@ -68,6 +82,8 @@ type Device struct {
 	// MIG is set on a card that is split. Only its Slices can be leased.
 	MIG    bool     `json:"mig,omitempty"`
 	Slices []Device `json:"slices,omitempty"`
+	// Place is a slice's number on its card, where slices before it may be hidden.
+	Place int `json:"place,omitempty"`
 	// Instance is the GPU instance that a slice is part of.
 	Instance *int `json:"gpu_instance,omitempty"`
 }
@@ -84,6 +100,10 @@ type Health struct {
 	Xids         []Xid  `json:"xids,omitempty"`
 	// Fabric says what is wrong with the card's NVSwitch fabric.
 	Fabric string `json:"fabric,omitempty"`
+	// Problem is a fault in the probe's own words, with what to do.
+	Problem string `json:"problem,omitempty"`
+	// RetiredPages counts the pages of memory that are out of use. They are no fault.
+	RetiredPages int `json:"retired_pages,omitempty"`
 }
 
 // The values of Health.Fabric. CUDA cannot start on such a card.
@@ -103,7 +123,7 @@ type Xid struct {
 
 // Links says how a card is wired to the rest of the host.
 type Links struct {
-	// NVLinks counts active links by the bus id of the peer. Links to a switch
+	// NVLinks counts active NVLinks or XGMI links by the bus id of the peer. Links to a switch
 	// are counted under NVSwitch.
 	NVLinks map[string]int `json:"nvlinks,omitempty"`
 	// Bridges is the path from the PCI root down to the card, the card left out.
@@ -145,8 +165,8 @@ const (
 // ShortestUUID is the fewest characters that may stand for a UUID.
 const ShortestUUID = 4
 
-// ID is the device's identity: its UUID, or its bus id if it has none.
-func (d Device) ID() string { return cmp.Or(d.UUID, d.BusID) }
+// ID is the device's identity: the one that the probe gave it, or else its UUID, or else its bus id.
+func (d Device) ID() string { return cmp.Or(d.Identity, d.UUID, d.BusID) }
 
 // Label is the short name that people use: "1" for a card, "1:0" for its first slice.
 func (d Device) Label() string {
@@ -156,11 +176,22 @@ func (d Device) Label() string {
 	return strconv.Itoa(d.Index)
 }
 
-// Is reports whether name is the device's label, UUID or bus id, in any letter case.
+// Is reports whether name is the device's label, identity, UUID or bus id, in any letter case.
 // A card's label, UUID and bus id also name its slices.
 func (d Device) Is(name string) bool {
-	return name != "" && (name == d.Label() || name == strconv.Itoa(d.Index) ||
+	return name != "" && (name == d.Label() || name == strconv.Itoa(d.Index) || strings.EqualFold(name, d.Identity) ||
 		strings.EqualFold(name, d.UUID) || strings.EqualFold(name, d.Card) || strings.EqualFold(name, d.BusID))
+}
+
+// IsVisibleAs is Is for an entry of CUDA_VISIBLE_DEVICES, where a number is the runtime's, and the start of a UUID will do.
+func (d Device) IsVisibleAs(name string) bool {
+	if len(name) > len("GPU-") && strings.HasPrefix(strings.ToLower(d.UUID), strings.ToLower(name)) {
+		return true
+	}
+	if d.Rank != nil {
+		return name == strconv.Itoa(*d.Rank)
+	}
+	return d.Is(name)
 }
 
 // Computing lists the processes that compute on the device.

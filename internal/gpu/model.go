@@ -10,15 +10,36 @@ import (
 // "NVIDIA GeForce RTX 3090" is "RTX_3090".
 func (d Device) Model() string {
 	words := slices.DeleteFunc(strings.Fields(d.Name), func(w string) bool {
-		return w == "NVIDIA" || w == "Tesla" || w == "GeForce"
+		return slices.Contains([]string{"NVIDIA", "Tesla", "GeForce", "AMD", "Instinct", "Radeon"}, w)
 	})
 	return strings.Join(words, "_")
 }
 
-// Profile is a MIG slice's, such as "3g.40gb". It is empty for a card.
+// Partition follows its card's name in the name of a partition, as "MIG" does in that of a MIG slice.
+const Partition = "partition"
+
+// Profile is a slice's, such as "3g.40gb" or "CPX". It is empty for a card.
 func (d Device) Profile() string {
-	_, profile, _ := strings.Cut(d.Model(), "MIG_")
+	_, profile, found := strings.Cut(d.Model(), "MIG_")
+	if !found {
+		_, profile, _ = strings.Cut(d.Model(), Partition+"_")
+	}
 	return profile
+}
+
+// SliceNoun is what people call the slice that has this name.
+func SliceNoun(name string) string {
+	if strings.Contains(name, " "+Partition) {
+		return Partition
+	}
+	return "MIG slice"
+}
+
+// CardName takes the card's name from that of a slice.
+func CardName(slice string) string {
+	card, _, _ := strings.Cut(slice, " MIG ")
+	card, _, _ = strings.Cut(card, " "+Partition)
+	return card
 }
 
 // IsModel reports whether the device matches an expression. Whatever Grid Engine matches against the model does.

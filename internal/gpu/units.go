@@ -28,7 +28,8 @@ func Units(cards []Device) []Device {
 // sliceUnit describes a slice with what it has from its card.
 func sliceUnit(card Device, n int) Device {
 	slice, unit := card.Slices[n], card
-	unit.Slice, unit.MIG, unit.Slices, unit.Instance = &n, false, nil, slice.Instance
+	unit.Slice, unit.MIG, unit.Slices, unit.Instance = new(max(n, slice.Place)), false, nil, slice.Instance
+	unit.Identity, unit.Rank, unit.Minor = slice.Identity, slice.Rank, cmp.Or(slice.Minor, card.Minor)
 	unit.UUID, unit.Name, unit.CardMiB = slice.UUID, cmp.Or(slice.Name, card.Name), card.NominalMiB()
 	unit.MemoryTotalMiB, unit.MemoryUsedMiB = ownMemory(slice, card.Slices)
 	unit.MemoryReservedMiB, unit.Unreadable = slice.MemoryReservedMiB, slice.Unreadable

@@ -21,6 +21,8 @@ func Fault(d gpu.Device, old Baseline) string {
 	switch {
 	case d.Lost != "":
 		return "lost: " + d.Lost + "; check the card and the kernel log"
+	case d.Problem != "":
+		return d.Problem
 	case d.NeedsReset:
 		return "the driver says that it needs a reset; reset it with nvidia-smi -r, or reboot the host"
 	case d.Fabric != "":

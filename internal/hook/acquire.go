@@ -162,7 +162,7 @@ func startMeters(l *ledger.Lease, p node.Probe) {
 func (h Hook) makeExclusive(ctx context.Context, l ledger.Lease) error {
 	for _, held := range l.GPUs {
 		if held.Restore != "" {
-			if err := h.Prober.SetComputeMode(ctx, held.ID, gpu.ModeExclusive); err != nil {
+			if err := h.Prober().SetComputeMode(ctx, held.ID, gpu.ModeExclusive); err != nil {
 				return fmt.Errorf("GPU %s cannot be put into exclusive mode: %w", held.Label, err)
 			}
 		}
@@ -185,7 +185,7 @@ func (h Hook) withdraw(ctx context.Context, l ledger.Lease) error {
 
 // asksForSlice reports whether a request that the named slice meets would not be met by its card.
 func asksForSlice(r place.Request, name string) bool {
-	card, _, _ := strings.Cut(name, " MIG ")
+	card := gpu.CardName(name)
 	isCard := func(k gpu.Kind) bool { return k.Device().Slice == nil }
 	if len(r.Only) > 0 || r.Model != "" && !(gpu.Device{Name: card}).IsModel(r.Model) {
 		return true
@@ -209,8 +209,8 @@ func (h Hook) announce(l ledger.Lease, request place.Request) {
 		h.tell(fmt.Sprintf("job %s on %s has %s", l.Job, h.Store.Host, what))
 	}
 	if first := l.GPUs[0]; first.ID != first.Card && l.Assignment.Share.MiB == 0 && !asksForSlice(request, first.Name) {
-		h.tell(fmt.Sprintf("GPU %s is a MIG slice, not a whole card; ask for %s_whole=1 to wait for a whole one",
-			first.Label, h.Config.Resource))
+		h.tell(fmt.Sprintf("GPU %s is a %s, not a whole card; ask for %s_whole=1 to wait for a whole one",
+			first.Label, gpu.SliceNoun(first.Name), h.Config.Resource))
 	}
 	for _, index := range l.Named[:min(len(l.Named), len(l.GPUs))] {
 		if !slices.Contains(l.Cards(), index) {

@@ -37,7 +37,7 @@ func (h Hook) confine(ctx context.Context, l *ledger.Lease, pid int, marks ledge
 		if held.Minor == nil {
 			return fmt.Errorf("the driver names no device node for GPU %s", held.Label)
 		}
-		minors = append(minors, *held.Minor)
+		minors = append(append(minors, *held.Minor), held.OtherMinors...)
 	}
 	group, err := confine.Plan(pid, l.Key())
 	if err != nil {
@@ -53,7 +53,7 @@ func (h Hook) confine(ctx context.Context, l *ledger.Lease, pid int, marks ledge
 	if err != nil {
 		return err
 	}
-	if err := group.Enter(pid, minors); err != nil {
+	if err := group.Enter(pid, h.GPUNodes(), minors); err != nil {
 		return err
 	}
 	h.limitShare(ctx, l, group)

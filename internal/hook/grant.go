@@ -108,10 +108,8 @@ func (h Hook) choose(job Job, facts node.Facts) (ledger.Lease, claim.Bound, erro
 }
 
 func (h Hook) newLease(job Job, view node.View, units []gpu.Device) ledger.Lease {
-	numbering := node.NumberingFor(h.Config, h.Config.Confine.Enabled)
-	if job.UUIDs {
-		numbering = node.UUIDs
-	}
+	numbering := h.Numbering(h.Config.Confine.Enabled)
+	numbering.UUIDs = numbering.UUIDs || job.UUIDs
 	l := ledger.Lease{Owner: job.Owner, State: ledger.Running, Started: time.Now(), Marks: job.Marks, Named: job.Request.Prefer}
 	l.Counters = job.Request.Counters
 	l.Assignment = view.Assign(units, job.share(), numbering)

@@ -20,6 +20,8 @@ import (
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
 	"github.com/gpulease/gpulease/internal/place"
+	"github.com/gpulease/gpulease/internal/probe"
+	"github.com/gpulease/gpulease/internal/probe/nvidia"
 	"github.com/gpulease/gpulease/internal/sys/install"
 )
 
@@ -196,8 +198,9 @@ func TestAHungDataDirHoldsUpNoJobAndLosesNoRecord(t *testing.T) {
 func TestAHungDriverCallHoldsUpNoOtherJob(t *testing.T) {
 	t.Parallel()
 	h := openHost(t.TempDir())
-	h.Config.Job.ExclusiveMode, h.Prober.Config.Source, h.Prober.Helper = true, config.NVML, filepath.Join(h.dir, "helper")
-	h.Prober.Config.Sysfs, h.Config.Probe.Source = config.Path(h.dir), config.NVML
+	h.Config.Job.ExclusiveMode, h.Config.Probe.Sysfs, h.Config.Probe.Source = true, config.Path(h.dir), config.NVML
+	prober := nvidia.Prober{Config: h.Config.Probe, Helper: filepath.Join(h.dir, "helper")}
+	h.Prober = func() probe.Prober { return prober }
 	const helper = `#!/bin/sh
 cd "${0%/*}"
 case $* in
@@ -207,7 +210,7 @@ case $* in
 esac
 `
 	h.simulate(t)
-	must(t, os.WriteFile(h.Prober.Helper, []byte(helper), 0o755))
+	must(t, os.WriteFile(prober.Helper, []byte(helper), 0o755))
 	_, err := h.Acquire(t.Context(), h.job(1, 1))
 	must(t, err)
 	released := make(chan error, 1)

@@ -147,7 +147,7 @@ func (h Hook) restoreModes(ctx context.Context, l ledger.Lease) (failures error)
 		if held.Restore == "" {
 			continue
 		}
-		if err := h.Prober.SetComputeMode(ctx, held.ID, held.Restore); err != nil {
+		if err := h.Prober().SetComputeMode(ctx, held.ID, held.Restore); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("the compute mode of GPU %s cannot be restored: %w", held.Label, err))
 		}
 	}

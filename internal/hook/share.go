@@ -47,7 +47,7 @@ func (h Hook) limitShare(ctx context.Context, l *ledger.Lease, group confine.Gro
 	if l.Assignment.Share.MiB == 0 || l.GPUs[0].ID != l.GPUs[0].Card || !group.IsV2() {
 		return
 	}
-	err := h.Prober.LimitMemory(ctx, l.GPUs[0].ID, group.Path, l.Assignment.Share.MiB)
+	err := h.Prober().LimitMemory(ctx, l.GPUs[0].ID, group.Path, l.Assignment.Share.MiB)
 	if err == nil {
 		err = h.amend(ctx, l, func(l *ledger.Lease) { l.Assignment.Limited = true })
 	}

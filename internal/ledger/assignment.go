@@ -22,8 +22,9 @@ const (
 	labelsVariable  = "GPULEASE_GPUS"
 	idsVariable     = "GPULEASE_UUIDS"
 	cpusVariable    = "GPULEASE_CPUS"
+	nodesVariable   = "GPULEASE_DEVICES"
 	runtimeVariable = "NVIDIA_VISIBLE_DEVICES"
-	// grantedVariable keeps what VisibleVariable was set to, since a script may change that.
+	// grantedVariable keeps Assignment.Visible, since a script may change VisibleVariable.
 	grantedVariable = "GPULEASE_VISIBLE"
 )
 
@@ -48,11 +49,15 @@ func (l *List) UnmarshalText(text []byte) error {
 
 // Assignment is a choice of GPUs in the forms that programs read. The lists run in step.
 type Assignment struct {
-	Visible List   `json:"visible,omitempty"` // what CUDA is told
+	Visible List   `json:"visible,omitempty"` // what the maker's runtime is told
 	Labels  List   `json:"labels,omitempty"`
 	IDs     List   `json:"ids,omitempty"`
-	Runtime List   `json:"runtime,omitempty"` // what NVIDIA's container runtime is told
+	Runtime List   `json:"runtime,omitempty"` // names that are right outside a job's cgroup too; NVIDIA's container runtime is told them
 	CPUs    string `json:"cpus,omitempty"`
+	// UUIDs is set where they differ from IDs, and Nodes where containers need the paths of the device nodes.
+	UUIDs   List        `json:"uuids,omitempty"`
+	Nodes   List        `json:"nodes,omitempty"`
+	Filters gpu.Filters `json:"filters,omitzero"`
 	// Alias is a scheduler's customary second name for CUDA_VISIBLE_DEVICES.
 	Alias string `json:"alias,omitempty"`
 	// Nice is the nice value for a job without GPUs.
@@ -65,10 +70,26 @@ type Assignment struct {
 
 // One is the assignment of the ith GPU alone. A list that is too short, as from edited variables, becomes empty.
 func (a Assignment) One(i int) Assignment {
-	for _, list := range []*List{&a.Visible, &a.Labels, &a.IDs, &a.Runtime} {
+	for _, list := range []*List{&a.Visible, &a.Labels, &a.IDs, &a.Runtime, &a.UUIDs, &a.Nodes} {
 		*list = (*list)[min(i, len(*list)):min(i+1, len(*list))]
 	}
 	return a
+}
+
+// Names gives each GPU's UUID, or its identity where it has none.
+func (a Assignment) Names() List {
+	if len(a.UUIDs) > 0 {
+		return a.UUIDs
+	}
+	return a.IDs
+}
+
+// ContainerNames is what a container runtime can be told. Numbers would not do, since each runtime counts in its own way.
+func (a Assignment) ContainerNames() List {
+	if len(a.Nodes) > 0 {
+		return a.Names()
+	}
+	return a.Runtime
 }
 
 // Inherited reads back the assignment that a hook or a qwrap has exported.
@@ -80,7 +101,7 @@ func Inherited(environ []string) Assignment {
 		// An earlier release has no grantedVariable, but always a copy for Apptainer.
 		Visible: ParseList(cmp.Or(get(grantedVariable), get("APPTAINERENV_"+VisibleVariable))),
 		Labels:  ParseList(get(labelsVariable)), IDs: ParseList(get(idsVariable)),
-		Runtime: ParseList(get(runtimeVariable)), CPUs: get(cpusVariable),
+		Runtime: ParseList(get(runtimeVariable)), CPUs: get(cpusVariable), Nodes: ParseList(get(nodesVariable)),
 	}
 }
 
@@ -106,14 +127,17 @@ func (v Variables) Apply(environ []string) []string {
 
 // Variables is what a command's environment gets, with more entries of the caller's.
 func (a Assignment) Variables(tree install.Tree, more ...string) Variables {
-	visible := a.Visible.String()
+	visible, forNVIDIA := a.inner(), a.Runtime.String()
+	if len(a.Nodes) > 0 { // another maker's
+		forNVIDIA = ""
+	}
 	v := Variables{Set: []string{
 		labelsVariable + "=" + a.Labels.String(),
-		idsVariable + "=" + a.IDs.String(),
+		idsVariable + "=" + a.Names().String(),
 		cpusVariable + "=" + a.CPUs,
-		runtimeVariable + "=" + cmp.Or(a.Runtime.String(), "void"), // "none" would still need the driver's files
+		runtimeVariable + "=" + cmp.Or(forNVIDIA, "void"), // "none" would still need the driver's files
 		VisibleVariable + "=" + visible,
-		grantedVariable + "=" + visible,
+		grantedVariable + "=" + a.Visible.String(),
 		"CUDA_DEVICE_ORDER=PCI_BUS_ID",
 	}}
 	envFile := tree.Share("apptainer.env")
@@ -121,7 +145,7 @@ func (a Assignment) Variables(tree install.Tree, more ...string) Variables {
 	for _, runtime := range []string{"APPTAINER", "SINGULARITY"} {
 		v.Set = append(v.Set, runtime+"ENV_CUDA_DEVICE_ORDER=PCI_BUS_ID")
 		// A copy survives --cleanenv, but would override a job's choice of one GPU for each worker.
-		if len(a.Visible) > 1 && noFile == nil {
+		if len(a.Visible) > 1 && noFile == nil && !a.Filters.UseOuter {
 			v.Set = append(v.Set, runtime+"_ENV_FILE="+envFile)
 			v.Remove = append(v.Remove, runtime+"ENV_"+VisibleVariable)
 		} else {
@@ -131,6 +155,12 @@ func (a Assignment) Variables(tree install.Tree, more ...string) Variables {
 	if a.Alias != "" {
 		v.Set = append(v.Set, a.Alias+"="+visible)
 	}
+	if len(a.Nodes) > 0 {
+		v.Set = append(v.Set, nodesVariable+"="+a.Nodes.String())
+	} else {
+		v.Remove = append(v.Remove, nodesVariable)
+	}
+	a.addFilters(&v)
 	a.addShare(&v)
 	v.Set = append(v.Set, more...)
 	return v

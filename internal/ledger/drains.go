@@ -88,7 +88,7 @@ func (s Store) adoptDrains(own *Drains, units []gpu.Device) {
 	}
 	// Only a UUID is a card's own. Other hosts have the same bus ids.
 	here := func(drain Drain) bool {
-		return slices.ContainsFunc(units, func(d gpu.Device) bool { return d.UUID != "" && gpu.Covers(drain.ID, drain.Card, d, units) })
+		return slices.ContainsFunc(units, func(d gpu.Device) bool { return d.UUID == d.ID() && gpu.Covers(drain.ID, drain.Card, d, units) })
 	}
 	for _, drain := range others.Drains {
 		known := slices.ContainsFunc(own.Drains, func(d Drain) bool { return d.ID == drain.ID && !d.Time.Before(drain.Time) })

@@ -93,6 +93,8 @@ type Held struct {
 	Label string `json:"label"`
 	Name  string `json:"name,omitempty"`
 	Minor *int   `json:"minor,omitempty"`
+	// OtherMinors names further device nodes that a confined job may open.
+	OtherMinors []int `json:"other_minors,omitempty"`
 	// MemoryMiB is the unit's size, and Fraction how much of its card is held. Both are 0 where they are unknown.
 	MemoryMiB int64   `json:"memory_mib,omitempty"`
 	Fraction  float64 `json:"fraction,omitempty"`
@@ -104,6 +106,7 @@ type Held struct {
 // NewHeld describes a unit, or a share of it.
 func NewHeld(d gpu.Device, share gpu.Share) Held {
 	h := Held{ID: d.ID(), Card: d.Card, Label: d.Label(), Name: d.Name, Minor: d.Minor, MemoryMiB: d.NominalMiB(), Fraction: d.Fraction()}
+	h.OtherMinors = d.OtherMinors
 	if share.MiB > 0 && h.MemoryMiB > 0 {
 		h.Fraction *= min(float64(share.MiB)/float64(h.MemoryMiB), 1)
 	}
@@ -191,10 +194,15 @@ type Card struct {
 	UUID  string `json:"uuid,omitempty"`
 	BusID string `json:"bus_id,omitempty"`
 	Name  string `json:"name,omitempty"`
+	// Identity and Vendor are as in gpu.Device.
+	Identity string `json:"identity,omitempty"`
+	Vendor   string `json:"vendor,omitempty"`
 }
 
 // Device is all that is known of a card that a probe does not find.
-func (c Card) Device() gpu.Device { return gpu.Device{UUID: c.UUID, BusID: c.BusID, Name: c.Name} }
+func (c Card) Device() gpu.Device {
+	return gpu.Device{UUID: c.UUID, BusID: c.BusID, Name: c.Name, Identity: c.Identity, Vendor: c.Vendor}
+}
 
 // Find returns the live lease of a job, or nil. An empty run means any.
 func (l *Ledger) Find(job, run string) *Lease {
@@ -225,7 +233,7 @@ func (l *Ledger) Drop(lease Lease) {
 // Remember adds cards to Seen. A card takes the place of any that had its identity or its slot.
 func (l *Ledger) Remember(cards []gpu.Device) {
 	for _, card := range cards {
-		known := Card{UUID: card.UUID, BusID: card.BusID, Name: card.Name}
+		known := Card{UUID: card.UUID, BusID: card.BusID, Name: card.Name, Identity: card.Identity, Vendor: card.Vendor}
 		if card.Lost == "" && !slices.Contains(l.Seen, known) { // a lost card's identity may be unknown
 			l.Forget(card)
 			l.Seen = append(l.Seen, known)

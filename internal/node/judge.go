@@ -64,6 +64,7 @@ func (f Facts) Units() []gpu.Device {
 	for _, seen := range f.Ledger.Seen {
 		old := seen.Device()
 		switch i := slices.IndexFunc(cards, old.SameCard); {
+		case i < 0 && len(f.Cards) > 0 && old.Vendor != f.Cards[0].Vendor: // the host gives out another maker's cards now
 		case i < 0 && f.Confined:
 			old.Lost = hidden
 			cards = append(cards, old)
@@ -144,7 +145,7 @@ func (f Facts) jobs(u Unit, units []gpu.Device) (holders []Holder) {
 		case h.Over:
 			h.Reason = fmt.Sprintf("job %s of %s has ended; the GPU returns once the job's GPUs are seen to be idle", l.Job, l.User)
 		case l.Held(u.ID()) == nil:
-			h.Reason += ", which got its part of this card before the MIG slices changed"
+			h.Reason += ", which got its part of this card before the " + gpu.SliceNoun(u.Name+" "+l.GPUs[0].Name) + "s changed"
 		case l.State == ledger.Suspended:
 			h.Reason += ", which is suspended"
 		}
@@ -205,7 +206,7 @@ func describeProcesses(survivors []proc.Process) string {
 
 // findFault says why a unit is out of service.
 func (f Facts) findFault(u *Unit, units []gpu.Device, cfg config.Config) {
-	u.Fault = exclusion(u.Device, cfg.GPUs)
+	u.Fault = exclusion(u.Device, units, cfg.GPUs)
 	u.Excluded = u.Fault != ""
 	if u.Lost == hidden {
 		return
@@ -233,7 +234,7 @@ func (f Facts) findFault(u *Unit, units []gpu.Device, cfg config.Config) {
 	u.Fault = cmp.Or(u.Fault, health.Fault(u.Device, known))
 }
 
-func exclusion(d gpu.Device, cfg config.GPUs) string {
+func exclusion(d gpu.Device, units []gpu.Device, cfg config.GPUs) string {
 	for _, s := range cfg.Exclude {
 		if s.Name == config.Display && selects(s, d) {
 			return "excluded by the configuration, since it drives a display"
@@ -241,6 +242,9 @@ func exclusion(d gpu.Device, cfg config.GPUs) string {
 		if selects(s, d) {
 			return "excluded by the configuration"
 		}
+	}
+	if d.BuiltIn && slices.ContainsFunc(units, func(other gpu.Device) bool { return !other.BuiltIn }) {
+		return "built into the processor, and not given out beside real cards"
 	}
 	if d.MIG {
 		return "MIG is on, but it has no slices; create some with nvidia-smi mig"

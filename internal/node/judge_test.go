@@ -79,8 +79,8 @@ func TestIndicesFollowTheBusAndGiveWayToUUIDs(t *testing.T) {
 	}
 	replaced := []gpu.Device{all[0], all[1], card("GPU-new", "0000:0a:00.0", 1)}
 	for _, test := range [][2]string{
-		{last(all, HostIndices), "2 2 GPU-c"}, {last(all, FromZero), "0 2 GPU-c"}, {last(all, UUIDs), "GPU-c 2 GPU-c"},
-		{last(all[:2], HostIndices), "GPU-c 2 GPU-c"}, {last(replaced, HostIndices), "2 2 GPU-c"},
+		{last(all, Numbering{}), "2 2 GPU-c"}, {last(all, Numbering{FromZero: true}), "0 2 GPU-c"}, {last(all, Numbering{UUIDs: true}), "GPU-c 2 GPU-c"},
+		{last(all[:2], Numbering{}), "GPU-c 2 GPU-c"}, {last(replaced, Numbering{}), "2 2 GPU-c"},
 	} {
 		if test[0] != test[1] {
 			t.Errorf("got %q, want %q", test[0], test[1])

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/claim"
@@ -18,7 +19,6 @@ import (
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/probe"
-	"github.com/gpulease/gpulease/internal/probe/nvidia"
 	"github.com/gpulease/gpulease/internal/sys/install"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 )
@@ -29,7 +29,8 @@ type Node struct {
 	Config config.Config
 	Store  ledger.Store
 	Gates  claim.Gates
-	Prober nvidia.Prober
+	// Prober is that of the maker whose cards the host gives out. It is chosen at the first call.
+	Prober func() probe.Prober
 }
 
 // Open reads the configuration of the running binary's tree.
@@ -47,13 +48,14 @@ func Open() (*Node, error) {
 
 // New describes this host with a configuration that is already read.
 func New(tree install.Tree, cfg config.Config) *Node {
-	return &Node{
+	n := &Node{
 		Tree:   tree,
 		Config: cfg,
 		Store:  ledger.Store{StateDir: string(cfg.StateDir), DataDir: string(cfg.DataDir), Host: install.Host()},
 		Gates:  claim.ForHost(string(cfg.StateDir)),
-		Prober: nvidia.Prober{Config: cfg.Probe, Helper: tree.Libexec("nvmlprobe"), StateDir: string(cfg.StateDir)},
 	}
+	n.Prober = sync.OnceValue(n.chooseProber)
+	return n
 }
 
 // Probe is the cards that one probe has found.
@@ -62,20 +64,10 @@ type Probe struct {
 	ledger.Period
 }
 
-// Inventory asks the configured source for the host's cards.
-func (n *Node) Inventory(ctx context.Context, depth probe.Depth) (gpu.Inventory, error) {
-	if n.Config.Probe.Source == config.Simulate {
-		inventory, err := probe.Simulate(ctx, n.Config.Probe)
-		nvidia.AddUnifiedMemory(inventory.GPUs)
-		return inventory, err
-	}
-	return n.Prober.Probe(ctx, depth)
-}
-
-// Probe probes the host. One without an NVIDIA card or driver has no cards.
+// Probe probes the host. One without a card or a driver has no cards.
 func (n *Node) Probe(ctx context.Context, depth probe.Depth) (Probe, error) {
 	began := proc.Uptime()
-	inventory, err := n.Inventory(ctx, depth)
+	inventory, err := n.Prober().Probe(ctx, depth)
 	if errors.Is(err, probe.ErrNoDriver) {
 		err = nil
 	}
@@ -114,7 +106,7 @@ func (n *Node) Gather(cards []gpu.Device) (f Facts, err error) {
 	if err == nil && f.Ledger.Missing && n.Config.Reserve.AllowUsers { // no job of a scheduler waits for data_dir
 		f.OwnReservations, err = n.Store.OwnReservations()
 	}
-	f.Confined = len(cards) < len(f.Ledger.Seen) && confine.HidesGPUs()
+	f.Confined = len(cards) < len(f.Ledger.Seen) && confine.HidesGPUs(n.Vendor().Nodes.Prefix)
 	for _, l := range f.Ledger.Leases {
 		if len(l.GPUs) > 0 && l.State != ledger.Released && l.Over(f.Now) {
 			f.Over[l.Key()] = l.Survivors()

@@ -19,14 +19,18 @@ func (n *Node) TryGrant(inventory gpu.Inventory) error {
 	if err := n.Store.TryWriting(); err != nil {
 		return err
 	}
+	vendor := n.Vendor()
+	if n.Config.Job.ExclusiveMode && !vendor.ComputeModes {
+		return fmt.Errorf("%s GPUs have no exclusive mode; turn exclusive_mode off under [job] for this host", vendor.Title)
+	}
 	if n.Config.Job.ExclusiveMode && (inventory.Fallback != "" || n.Config.Probe.Source == config.Simulate) {
 		return errors.New("exclusive_mode needs NVML, which cannot be used here; see gpulease doctor, or turn it off under [job]")
 	}
 	if !n.Config.Confine.Enabled {
 		return nil
 	}
-	err := confine.Try()
-	if !slices.ContainsFunc(inventory.GPUs, func(d gpu.Device) bool { return d.Minor != nil }) {
+	err := confine.Try(n.GPUNodes())
+	if !slices.ContainsFunc(gpu.Units(inventory.GPUs), func(d gpu.Device) bool { return d.Minor != nil }) {
 		err = errors.New("the driver names no device nodes")
 	}
 	if err != nil {

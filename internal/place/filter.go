@@ -18,16 +18,18 @@ func (r Request) whyNoFit(d gpu.Device) string {
 		return "not asked for"
 	}
 	// Several slices must each be named: "0,1" must not become two slices of card 0.
-	namesSlice := func(name string) bool { return name == d.Label() || strings.EqualFold(name, d.UUID) }
+	namesSlice := func(name string) bool {
+		return name == d.Label() || strings.EqualFold(name, d.UUID) || strings.EqualFold(name, d.ID())
+	}
 	if d.Slice != nil && r.Count > 1 && !slices.ContainsFunc(r.Only, namesSlice) {
-		return "a MIG slice, which cannot be combined with others"
+		return "a " + gpu.SliceNoun(d.Name) + ", which cannot be combined with others"
 	}
 	free := d.FreeMiB()
 	switch {
 	case r.Failed[d.ID()] != "":
 		return r.Failed[d.ID()]
 	case r.Whole && d.Slice != nil:
-		return "a MIG slice"
+		return "a " + gpu.SliceNoun(d.Name)
 	case len(r.Kinds) > 0 && !slices.Contains(r.Kinds, d.Kind()),
 		slices.ContainsFunc(r.Counters, func(c Counter) bool { return !c.Covers(d) }):
 		return "model is " + cmp.Or(d.Model(), "unknown")

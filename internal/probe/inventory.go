@@ -17,7 +17,7 @@ import (
 // DeviceLimit bounds the cards of a host, and the slices of a card.
 const DeviceLimit = 1024
 
-// Decode reads what nvmlprobe prints and what a simulation file holds.
+// Decode reads what a helper prints and what a simulation file holds.
 func Decode(data []byte) (gpu.Inventory, error) {
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	// An empty object of two bytes becomes a Device of several hundred.
@@ -65,7 +65,7 @@ func Normalize(cards []gpu.Device) error {
 		for n := range card.Slices {
 			slice := &card.Slices[n]
 			slice.BusID = ""
-			if slice.UUID == "" {
+			if slice.ID() == "" {
 				return fmt.Errorf(`slice %d of GPU %d of the list has no identity; give it a "uuid"`, n+1, i+1)
 			}
 			if err := normalizeDevice(slice, seen); err != nil {
@@ -78,15 +78,21 @@ func Normalize(cards []gpu.Device) error {
 
 func normalizeDevice(d *gpu.Device, seen map[string]bool) error {
 	// Identities go into variables, socket names and comma-separated lists.
-	if len(d.UUID) > 80 || strings.ContainsFunc(d.UUID, func(r rune) bool { return r <= ' ' || r > '~' || r == ',' }) {
-		return fmt.Errorf("%q is no UUID; write up to 80 ASCII characters without spaces or commas", text.Cut(d.UUID, 90))
+	for _, id := range []string{d.UUID, d.Identity} {
+		if len(id) > 80 || strings.ContainsFunc(id, func(r rune) bool { return r <= ' ' || r > '~' || r == ',' }) {
+			return fmt.Errorf("%q is no UUID; write up to 80 ASCII characters without spaces or commas", text.Cut(id, 90))
+		}
 	}
 	if id := pci.BusID(d.BusID); id != "" {
 		d.BusID = id
 	} else if d.BusID != "" && (d.Lost == "" || strings.Trim(d.BusID, "0123456789abcdef:.+") != "") { // see pci.After
 		return fmt.Errorf(`%q is no bus id; write one such as "0000:03:00.0"`, text.Cut(d.BusID, 40))
 	}
-	for _, id := range []string{strings.ToLower(d.UUID), d.BusID} {
+	ids := []string{strings.ToLower(d.UUID), d.BusID}
+	if d.Identity != d.BusID {
+		ids = append(ids, d.Identity)
+	}
+	for _, id := range ids {
 		if id != "" && seen[id] {
 			return fmt.Errorf("%s is listed twice; each device needs its own", id)
 		}
@@ -98,6 +104,7 @@ func normalizeDevice(d *gpu.Device, seen map[string]bool) error {
 			text.Cut(string(d.ComputeMode), 40))
 	}
 	d.ComputeMode, d.Name, d.Lost, d.Fabric = mode, text.Plain(d.Name), text.Plain(d.Lost), text.Plain(d.Fabric)
+	d.Problem, d.Vendor = text.Plain(d.Problem), text.Plain(d.Vendor)
 	for i := range d.Processes {
 		p := &d.Processes[i]
 		p.Name, p.Type = programName(p.Name), ProcessType(string(p.Type))

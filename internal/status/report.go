@@ -2,6 +2,7 @@
 package status
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -45,6 +46,7 @@ type GPU struct {
 	Label          string    `json:"label"` // the index, or "1:0" for a MIG slice
 	UUID           string    `json:"uuid"`  // the bus id where there is none
 	BusID          string    `json:"bus_id"`
+	Vendor         string    `json:"vendor"`
 	Name           string    `json:"name"`
 	MemoryTotalMiB *int64    `json:"memory_total_mib"`
 	MemoryUsedMiB  *int64    `json:"memory_used_mib"`
@@ -110,7 +112,8 @@ func New(host string, view node.View, claimant func(gate string) Holder) Report 
 	report := Report{Host: host, GPUs: []GPU{}, Waiters: []Waiter{}, Reservations: []Reservation{}}
 	for _, u := range view {
 		row := GPU{
-			Index: u.Index, Label: u.Label(), UUID: u.ID(), BusID: u.BusID, Name: u.Name, Holders: []Share{},
+			Index: u.Index, Label: u.Label(), UUID: cmp.Or(u.UUID, u.ID()), BusID: u.BusID, Vendor: u.VendorName(), Name: u.Name,
+			Holders:        []Share{},
 			MemoryTotalMiB: u.MemoryTotalMiB, MemoryUsedMiB: u.MemoryUsedMiB, Utilization: u.Utilization,
 			State: u.State, Reason: u.Reason, Fault: u.Fault != "" && !u.Excluded, Excluded: u.Excluded, Shared: u.Shared,
 		}

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -125,12 +124,8 @@ func (w Wrapper) commandEnviron(a ledger.Assignment) []string {
 // fill replaces {gpu}, {gpus} and {uuids}. CUDA numbers the visible devices from 0, whichever they are.
 // ${gpu} is a shell's variable, and stays.
 func fill(command []string, a ledger.Assignment) []string {
-	numbers := make(ledger.List, len(a.Visible))
-	for i := range numbers {
-		numbers[i] = strconv.Itoa(i)
-	}
 	replacer := strings.NewReplacer("${gpu}", "${gpu}", "${gpus}", "${gpus}", "${uuids}", "${uuids}",
-		"{gpu}", "0", "{gpus}", numbers.String(), "{uuids}", a.Runtime.String())
+		"{gpu}", "0", "{gpus}", ledger.Counting(len(a.Visible)).String(), "{uuids}", a.ContainerNames().String())
 	filled := slices.Clone(command)
 	for i := 1; i < len(filled); i++ {
 		filled[i] = replacer.Replace(filled[i])

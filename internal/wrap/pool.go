@@ -26,7 +26,7 @@ type pool struct {
 	gates claim.Gates
 	// within names that lease or claim, after any that it lies in itself.
 	within []string
-	// members names the devices of an allocation, and visible says how CUDA must be told
+	// members names the devices of an allocation, and visible says how the runtime must be told
 	// each, where that is known.
 	members, visible []string
 	origin           string // what made the allocation
@@ -37,12 +37,18 @@ func (p pool) whole() bool { return p.origin == "" }
 
 func (p pool) size() int { return len(p.members) }
 
-// find returns a device's place among the members, or -1. CUDA takes the start of a UUID too.
+// find returns a device's place among the members, or -1.
 func (p pool) find(d gpu.Device) int {
 	return slices.IndexFunc(p.members, func(name string) bool {
-		return d.Is(name) || !p.inner() && len(name) > len("GPU-") && strings.HasPrefix(strings.ToLower(d.UUID), strings.ToLower(name))
+		if p.filtered() {
+			return d.IsVisibleAs(name)
+		}
+		return d.Is(name) || !p.inner() && strings.HasPrefix(name, "GPU-") && d.IsVisibleAs(name)
 	})
 }
+
+// filtered reports whether the members come from the user's own variables.
+func (p pool) filtered() bool { return !p.inner() && len(p.visible) > 0 }
 
 // findPool settles the pool, and the line to stand in.
 func (s *search) findPool(ctx context.Context) error {
@@ -65,7 +71,8 @@ func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 		return pool{}, err
 	}
 	own := w.ownLease(stored, j)
-	inherited, restricted := proc.Lookup(w.Environ, ledger.VisibleVariable)
+	filters := ledger.ReadFilters(w.Vendor().Filters, w.Environ)
+	inherited, settings, restricted := filters.Names, strings.Join(filters.Settings, " "), len(filters.Settings) > 0
 
 	if ticket, environ := w.outerClaim(gates, j); ticket != "" {
 		a := ledger.Inherited(environ)
@@ -94,34 +101,44 @@ func (w Wrapper) innermostPool(ctx context.Context, j *job) (pool, error) {
 			return pool{}, fmt.Errorf("the scheduler has granted job %s no GPU on this host; submit it with -l %s=1",
 				j.ID, w.Config.Resource)
 		}
-		if len(details.Granted) > 0 && (!restricted || details.Carried) {
+		_, set := proc.Lookup(w.Environ, ledger.VisibleVariable)
+		if len(details.Granted) > 0 && (!set || details.Carried) {
 			return pool{gates: host, members: details.Granted, origin: "job " + j.ID}, nil
 		}
 		if restricted && err == nil && details.Carried {
-			w.note("%s=%s came along from where the job was submitted, and is ignored", ledger.VisibleVariable, inherited)
+			w.note("%s came along from where the job was submitted, and is ignored", settings)
 			restricted = false
 		}
 	}
 	if !restricted {
 		return pool{gates: host}, nil
 	}
-	names := splitVisible(inherited)
-	if len(names) == 0 {
-		return pool{}, fmt.Errorf("%s=%q allows no GPU; ask the scheduler for one, or unset the variable if it is your own",
-			ledger.VisibleVariable, inherited)
+	if len(inherited) == 0 {
+		return pool{}, fmt.Errorf("%s allows no GPU; ask the scheduler for one, or unset the variable if it is your own",
+			quoteValues(filters.Settings))
 	}
-	return pool{gates: host, members: names, visible: names, origin: ledger.VisibleVariable + "=" + inherited}, nil
+	return pool{gates: host, members: inherited, visible: inherited, origin: settings}, nil
+}
+
+// quoteValues makes an empty value show.
+func quoteValues(settings []string) string {
+	var quoted []string
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		quoted = append(quoted, fmt.Sprintf("%s=%q", name, value))
+	}
+	return strings.Join(quoted, " ")
 }
 
 // innerPool is an assignment, or the part of it to which the user has narrowed CUDA_VISIBLE_DEVICES.
-func innerPool(host claim.Gates, within []string, a ledger.Assignment, inherited, origin string) pool {
+func innerPool(host claim.Gates, within []string, a ledger.Assignment, inherited ledger.List, origin string) pool {
 	gates := host.Within(within[len(within)-1])
-	p := pool{gates: gates, within: within, share: a.Share, origin: origin, members: a.IDs, visible: a.Visible}
+	p := pool{gates: gates, within: within, share: a.Share, origin: origin, members: a.Names(), visible: a.Visible}
 	if len(p.visible) != len(p.members) {
 		p.visible = nil
 	}
 	narrow := pool{gates: gates, within: within, share: a.Share, origin: origin}
-	for _, name := range splitVisible(inherited) {
+	for _, name := range inherited {
 		i := max(slices.Index(p.visible, name), slices.Index(p.members, name)) // by index or by UUID
 		if i < 0 {
 			return p
@@ -191,17 +208,4 @@ func (w Wrapper) Inside() bool {
 	gates, _ := w.Gates.ListAfterKeepers()
 	ticket, _ := w.outerClaim(gates, w.job())
 	return ticket != ""
-}
-
-// splitVisible reads CUDA_VISIBLE_DEVICES as CUDA does, up to the first entry that names no device.
-func splitVisible(list string) []string {
-	var names []string
-	for _, name := range ledger.ParseList(list) {
-		kind, _, _ := strings.Cut(strings.ToUpper(name), "-")
-		if kind != "GPU" && kind != "MIG" && strings.Trim(name, "0123456789") != "" || slices.Contains(names, name) {
-			break
-		}
-		names = append(names, name)
-	}
-	return names
 }

@@ -34,13 +34,13 @@ func (w Wrapper) runRank(path string) error {
 		return exit(StatusUsage, "--per-rank finds no local rank in the environment; start it with mpirun: mpirun qwrap --per-rank COMMAND")
 	}
 	all, j := ledger.Inherited(w.Environ), w.job()
-	visible := splitVisible(w.getenv(ledger.VisibleVariable))
+	visible := ledger.ReadFilters(w.Vendor().Filters, w.Environ).Names
 	// mpirun may have brought the first host's variables along. This host's ledger knows better.
 	if ledger, err := w.Store.Read(); err == nil && !w.Inside() {
 		if own := w.ownLease(&ledger, j); own != nil {
 			all = own.For(os.Getpid()).Assignment
 			// The job's own UUIDs stay as they are: under its MPS daemon, indices would be wrong.
-			if len(visible) == 0 || slices.ContainsFunc(visible, func(name string) bool { return !slices.Contains(all.IDs, name) }) {
+			if len(visible) == 0 || slices.ContainsFunc(visible, func(name string) bool { return !slices.Contains(all.Names(), name) }) {
 				visible = all.Visible
 			}
 		}
@@ -50,13 +50,13 @@ func (w Wrapper) runRank(path string) error {
 			"ask the scheduler for GPUs, or put qwrap -n COUNT before mpirun")
 	}
 	one := pickOne(all, visible[rank%len(visible)])
-	one.Alias = j.alias()
+	one.Alias, one.Filters = j.alias(), w.Vendor().Filters
 	return Exec(path, w.arguments(one), one.Variables(w.Tree).Apply(w.commandEnviron(one)))
 }
 
-// pickOne is the part of an assignment that CUDA knows by one name.
+// pickOne is the part of an assignment that the runtime knows by one name.
 func pickOne(all ledger.Assignment, name string) ledger.Assignment {
-	i := max(slices.Index(all.Visible, name), slices.Index(all.IDs, name))
+	i := max(slices.Index(all.Visible, name), slices.Index(all.Names(), name))
 	if i >= 0 {
 		one := all.One(i)
 		one.Visible = ledger.List{name}

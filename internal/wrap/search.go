@@ -305,11 +305,11 @@ func (s *search) joinOuter(ctx context.Context, grant *Grant) error {
 	return errPoolEnded
 }
 
-// assign names units to CUDA as their allocation does, which may be confined.
+// assign names units to the runtime as their allocation does, which may be confined.
 func (s *search) assign(host node.View, units []gpu.Device, share gpu.Share) ledger.Assignment {
-	a := host.Assign(units, share, node.NumberingFor(s.Config, false))
+	a := host.Assign(units, share, s.Numbering(false))
 	for i, d := range units {
-		if len(s.pool.visible) > 0 && (s.pool.inner() || a.Visible[i] == d.Label()) {
+		if len(s.pool.visible) > 0 && (s.pool.inner() || d.Rank == nil && a.Visible[i] == d.Label()) {
 			a.Visible[i] = cmp.Or(s.pool.visible[s.pool.find(d)], a.Visible[i])
 		}
 	}

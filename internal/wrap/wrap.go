@@ -67,8 +67,10 @@ func (w Wrapper) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if visible, found := proc.Lookup(w.Variables, ledger.VisibleVariable); found && !strings.Contains(visible, "{") {
-		w.Environ = ledger.Variables{Set: []string{ledger.VisibleVariable + "=" + visible}}.Apply(w.Environ)
+	for _, name := range ledger.FilterNames(w.Vendor().Filters) {
+		if visible, found := proc.Lookup(w.Variables, name); found && !strings.Contains(visible, "{") {
+			w.Environ = ledger.Variables{Set: []string{name + "=" + visible}}.Apply(w.Environ)
+		}
 	}
 	if w.Check {
 		w.health, err = w.findCheck()
@@ -137,7 +139,7 @@ func (w Wrapper) Claim(ctx context.Context) (grant Grant, err error) {
 // standing what the job's name says.
 func (w Wrapper) claimNone(context.Context) (Grant, error) {
 	grant := Grant{Assignment: ledger.Assignment{Alias: w.job().alias(), Nice: cmp.Or(w.Config.Job.CPUNice.Value, worstNice)}}
-	grant.limit = w.Time
+	grant.limit, grant.Assignment.Filters = w.Time, w.Vendor().Filters
 	err := w.post(&grant, "")
 	return grant, err
 }
@@ -200,7 +202,7 @@ func (s *search) announce(grant Grant) {
 	case s.job != nil && s.pool.whole():
 		s.note("job %s on %s has %s", s.job.ID, s.Store.Host, labels)
 	case grant.Devices[0].Slice != nil && s.pool.whole() && len(s.request.Only) == 0 && s.request.Model == "":
-		s.note("got %s, which is a MIG slice; --whole waits for a whole card", labels)
+		s.note("got %s, which is a %s; --whole waits for a whole card", labels, gpu.SliceNoun(grant.Devices[0].Name))
 	case s.waited:
 		s.note("got %s", labels)
 	}

@@ -1,14 +1,15 @@
 package nvidia
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/probe"
 	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
@@ -27,10 +28,21 @@ func (p Prober) output(ctx context.Context, path string, args ...string) ([]byte
 	out, err := run.Command{
 		Path: path, Args: args, Env: environment(), Dir: "/", Timeout: p.Config.Timeout.Duration, Limit: outputLimit,
 	}.Output(ctx)
-	if timeout, ok := errors.AsType[*run.TimeoutError](err); ok && timeout.Stuck != 0 {
-		p.recordStuck(timeout.Stuck)
-	}
+	p.stuck().Record(err)
 	return out, err
+}
+
+func (p Prober) stuck() probe.Stuck {
+	return probe.Stuck{StateDir: p.StateDir, Programs: []string{p.Helper, cmp.Or(string(p.Config.NvidiaSMI), "nvidia-smi")}}
+}
+
+func (p Prober) refuseBehindStuck() error {
+	if pid := p.stuck().Find(); pid != 0 {
+		return fmt.Errorf("an earlier probe (pid %d) is stuck in the NVIDIA driver; "+
+			"a driver that is only slow needs persistence mode; "+
+			"if the probe does not end, read the kernel log, then reset the GPU or reboot", pid)
+	}
+	return nil
 }
 
 // environment is all that a child gets. Ours may be a job's.

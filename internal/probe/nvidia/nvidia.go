@@ -40,14 +40,14 @@ func (p Prober) Probe(ctx context.Context, depth probe.Depth) (gpu.Inventory, er
 	defer cancel()
 	inventory, err := p.probeHost(ctx, depth)
 	if probe.TimedOut(err) {
-		err = fmt.Errorf("%w; %s", err, SlowDriverFix)
+		err = fmt.Errorf("%w; %s", err, slowDriverFix)
 	}
 	AddUnifiedMemory(inventory.GPUs)
 	return inventory, err
 }
 
-// SlowDriverFix is the usual cure for a probe that takes long.
-const SlowDriverFix = "turn persistence mode on (systemctl enable --now nvidia-persistenced), or raise timeout under [probe]"
+// slowDriverFix is the usual cure for a probe that takes long.
+const slowDriverFix = "turn persistence mode on (systemctl enable --now nvidia-persistenced), or raise timeout under [probe]"
 
 // probeHost adds what the kernel knows to the driver's answer.
 func (p Prober) probeHost(ctx context.Context, depth probe.Depth) (gpu.Inventory, error) {
@@ -114,7 +114,7 @@ func (p Prober) askDriver(ctx context.Context, depth probe.Depth) (inventory gpu
 	noNVML := nvmlErr == nil || exitStatus(nvmlErr) == helperNoDriver || !exists(string(p.Config.NVML))
 	noSMI := smiErr == nil || exitStatus(smiErr) == smiNoDriver ||
 		errors.Is(smiErr, exec.ErrNotFound) || errors.Is(smiErr, fs.ErrNotExist)
-	if noNVML && noSMI && !exists("/proc/driver/nvidia/version") && len(pci.NVIDIACards(p.pciDevices())) == 0 {
+	if noNVML && noSMI && !p.Present() {
 		err = fmt.Errorf("%w (%w)", probe.ErrNoDriver, err)
 	}
 	return gpu.Inventory{}, err

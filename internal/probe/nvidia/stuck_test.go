@@ -65,7 +65,7 @@ func TestNoProbeStartsBehindAStuckOne(t *testing.T) {
 	hanging.Config.Timeout.Duration = 300 * time.Millisecond
 	eventually(t, "a probe is recorded as stuck", func() bool {
 		_, err := hanging.Probe(t.Context(), probe.Occupancy)
-		return err != nil && hanging.recordedStuck() != 0
+		return err != nil && hanging.stuck().Recorded() != 0
 	})
 	unwritable := healthy
 	unwritable.StateDir = "/proc/none"

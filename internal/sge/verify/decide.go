@@ -72,7 +72,8 @@ func (c Cluster) amount(job Job) string {
 func (c Cluster) needsHosts(job Job) bool {
 	r := c.request(job)
 	unlike := slices.ContainsFunc(c.Complexes, func(e client.ComplexEntry) bool {
-		return e.Name() == c.Names.Share || strings.Contains(string(c.Names.Counter(e.Name())), "MIG")
+		counter := string(c.Names.Counter(e.Name()))
+		return e.Name() == c.Names.Share || strings.Contains(counter, "MIG") || strings.Contains(counter, gpu.Partition)
 	})
 	return r.Count > 1 || r.HasFilter() || r.ShareMiB > 0 || r.Count == 1 && unlike
 }

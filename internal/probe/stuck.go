@@ -1,4 +1,4 @@
-package nvidia
+package probe
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/proc"
+	"github.com/gpulease/gpulease/internal/sys/run"
 )
 
 // A probe that outlives SIGKILL is inside a hung driver, and any later one would join it.
@@ -25,29 +27,35 @@ const (
 	stuckFormat = stuckPrefix + "%d.%d.%s"
 )
 
-func (p Prober) refuseBehindStuck() error {
-	if pid := cmp.Or(p.recordedStuck(), p.stuckChild()); pid != 0 {
-		return fmt.Errorf("an earlier probe (pid %d) is stuck in the NVIDIA driver; "+
-			"a driver that is only slow needs persistence mode; "+
-			"if the probe does not end, read the kernel log, then reset the GPU or reboot", pid)
-	}
-	return nil
+// Stuck keeps track of a host's stuck probes.
+type Stuck struct {
+	StateDir string
+	Programs []string // the paths of those that probe
 }
 
-func (p Prober) recordStuck(pid int) {
+// Find returns the pid of a stuck probe, or 0.
+func (s Stuck) Find() int { return cmp.Or(s.Recorded(), s.child()) }
+
+// Record notes the probe behind an error, if it could not be killed.
+func (s Stuck) Record(err error) {
+	timeout, ok := errors.AsType[*run.TimeoutError](err)
+	if !ok || timeout.Stuck == 0 {
+		return
+	}
+	pid := timeout.Stuck
 	stuck, err := proc.Stat(pid)
-	if err != nil || p.StateDir == "" {
+	if err != nil || s.StateDir == "" {
 		return
 	}
-	if os.Geteuid() == 0 && files.MakeDir(p.StateDir) != nil { // root would refuse one that a user made
+	if os.Geteuid() == 0 && files.MakeDir(s.StateDir) != nil { // root would refuse one that a user made
 		return
 	}
-	_ = files.Replace(filepath.Join(p.StateDir, fmt.Sprintf(stuckFormat, pid, stuck.Start, proc.BootID())), nil)
+	_ = files.Replace(filepath.Join(s.StateDir, fmt.Sprintf(stuckFormat, pid, stuck.Start, proc.BootID())), nil)
 }
 
-// recordedStuck returns the pid of a recorded probe that still lives, and drops other records.
-func (p Prober) recordedStuck() int {
-	entries, _ := os.ReadDir(p.StateDir)
+// Recorded returns the pid of a recorded probe that still lives, and drops other records.
+func (s Stuck) Recorded() int {
+	entries, _ := os.ReadDir(s.StateDir)
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), stuckPrefix) {
 			continue
@@ -57,20 +65,20 @@ func (p Prober) recordedStuck() int {
 		if _, err := fmt.Sscanf(entry.Name(), stuckFormat, &id.PID, &id.Start, &boot); err == nil && boot == proc.BootID() && id.Alive() {
 			return id.PID
 		}
-		_ = os.Remove(filepath.Join(p.StateDir, entry.Name()))
+		_ = os.Remove(filepath.Join(s.StateDir, entry.Name()))
 	}
 	return 0
 }
 
-// stuckChild returns the pid of a probe of our own that was killed and lives on.
-func (p Prober) stuckChild() int {
+// child returns the pid of a probe of our own that was killed and lives on.
+func (s Stuck) child() int {
 	var info unix.Siginfo
 	if errors.Is(unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil), unix.ECHILD) {
 		return 0 // no child at all, which spares reading /proc
 	}
 	self := os.Getpid()
 	for _, child := range proc.All() {
-		if child.Parent == self && p.isProbe(child.Name) && killed(child.PID) {
+		if child.Parent == self && s.isProbe(child.Name) && killed(child.PID) {
 			return child.PID
 		}
 	}
@@ -78,9 +86,8 @@ func (p Prober) stuckChild() int {
 }
 
 // isProbe compares by prefix, since the kernel cuts a process's name to 15 bytes.
-func (p Prober) isProbe(name string) bool {
-	smi := cmp.Or(string(p.Config.NvidiaSMI), "nvidia-smi")
-	return strings.HasPrefix(filepath.Base(p.Helper), name) || strings.HasPrefix(filepath.Base(smi), name)
+func (s Stuck) isProbe(name string) bool {
+	return slices.ContainsFunc(s.Programs, func(path string) bool { return strings.HasPrefix(filepath.Base(path), name) })
 }
 
 // killed reports whether SIGKILL is pending for a process.
