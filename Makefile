@@ -25,7 +25,7 @@ build: static nvmlprobe manual
 static:
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(BUILD)/bin/ ./gpulease
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD_QWRAP) -o $(BUILD)/bin/ ./qwrap
-	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(LIBEXEC)/ ./loadsensor ./prolog ./epilog ./amdprobe
+	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GOBUILD) -o $(LIBEXEC)/ ./loadsensor ./prolog ./epilog
 	@[ "$$(head -c 2 $(LIBEXEC)/launch 2>/dev/null)" != '#!' ] || rm $(LIBEXEC)/launch # go does not overwrite an earlier release's script
 	CGO_ENABLED=0 GOARCH=$(GOARCH) $(GO) build -trimpath -buildvcs=false -buildmode=exe -ldflags '-s -w -E main.entry' -o $(LIBEXEC)/ ./launch
 ifeq ($(GOARCH),amd64) # for jobs whose memory limit cannot be lifted; see launch/process.go

@@ -270,8 +270,8 @@ func TestUnderAV1ParentThatListsWhatIsAllowed(t *testing.T) {
 func TestVerifyV1NoticesAnOpenGPU(t *testing.T) {
 	h := newHost(t, true)
 	h.must(write(h.parent, "devices.deny", "c 195:0 rw", "c 195:1 r"))
-	h.must(verifyV1(h.parent, []int{0}))
-	if err := verifyV1(h.parent, []int{0, 1}); err == nil {
+	h.must(verifyV1(h.parent, gpuNodes(), []int{0}))
+	if err := verifyV1(h.parent, gpuNodes(), []int{0, 1}); err == nil {
 		t.Error("195:1 can be written to, and that went unnoticed")
 	}
 }

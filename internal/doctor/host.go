@@ -58,7 +58,8 @@ func Host(ctx context.Context, n *node.Node, environ []string, inCluster bool) (
 		cmp.Or(inventory.Driver, "unknown"), inventory.Source))
 	checkSpeed(&f, took, n.Config.Probe.Timeout.Duration, vendor.Advice.Slow)
 	if inventory.Fallback != "" {
-		f.Warn("probe", vendor.Advice.Fallback+", because: "+inventory.Fallback, vendor.Advice.FallbackFix)
+		f.Warn("NVML", "nvidia-smi is the fallback, which is slower, because: "+inventory.Fallback,
+			"build nvmlprobe on this system (make install), or name libnvidia-ml.so.1 as nvml under [probe]")
 	}
 	facts, _ := n.Gather(inventory.GPUs) // checkStore has reported its errors
 	checkDevices(&f, node.Judge(facts, n.Config))

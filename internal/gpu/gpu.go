@@ -1,6 +1,6 @@
 // Package gpu holds the plain values that describe a host's GPUs.
 //
-// The JSON form of Inventory is what nvmlprobe and amdprobe print and what a simulation file holds.
+// The JSON form of Inventory is what a probe's helper prints and what a simulation file holds.
 // A nil pointer or slice means "unknown", which is never the same as zero or none.
 package gpu
 
@@ -17,7 +17,7 @@ type Inventory struct {
 	Driver string `json:"driver,omitempty"`
 	// Source is "nvml", "nvidia-smi", "sysfs" or "simulate".
 	Source string `json:"-"`
-	// Fallback says why the usual helper was not used, when another way took its place.
+	// Fallback says why NVML was not used, when nvidia-smi stood in for it.
 	Fallback string       `json:"-"`
 	GPUs     []Device     `json:"gpus"`
 	Unused   []UnusedCard `json:"unused,omitempty"`

@@ -46,7 +46,6 @@ type SharedNode struct {
 // Advice is what doctor tells an administrator to do.
 type Advice struct {
 	NoGPU, Failed, Slow, Hung string
-	Fallback, FallbackFix     string // what the fallback of a probe is, and how to do without it
 	MissingNode               string
 	ClosedNode                string // PATH stands for the node
 }

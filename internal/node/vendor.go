@@ -19,7 +19,7 @@ func (n *Node) nvidiaProber() nvidia.Prober {
 }
 
 func (n *Node) amdProber() amd.Prober {
-	return amd.Prober{Config: n.Config, Helper: n.Tree.Libexec("amdprobe")}
+	return amd.Prober{Config: n.Config, Helper: n.Tree.Libexec("loadsensor")}
 }
 
 // chooseProber picks one maker for the host, since CUDA_VISIBLE_DEVICES speaks to the runtimes of both.

@@ -133,13 +133,13 @@ func quoteValues(settings []string) string {
 // innerPool is an assignment, or the part of it to which the user has narrowed CUDA_VISIBLE_DEVICES.
 func innerPool(host claim.Gates, within []string, a ledger.Assignment, inherited ledger.List, origin string) pool {
 	gates := host.Within(within[len(within)-1])
-	p := pool{gates: gates, within: within, share: a.Share, origin: origin, members: a.Names(), visible: a.Visible}
+	p := pool{gates: gates, within: within, share: a.Share, origin: origin, members: a.IDs, visible: a.Visible}
 	if len(p.visible) != len(p.members) {
 		p.visible = nil
 	}
 	narrow := pool{gates: gates, within: within, share: a.Share, origin: origin}
 	for _, name := range inherited {
-		i := max(slices.Index(p.visible, name), slices.Index(p.members, name)) // by index or by UUID
+		i := max(slices.Index(p.visible, name), slices.Index(a.Names(), name)) // by index or by UUID
 		if i < 0 {
 			return p
 		}

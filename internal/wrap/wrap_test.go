@@ -85,21 +85,11 @@ func TestFill(t *testing.T) {
 	}
 }
 
-func TestSplitVisible(t *testing.T) {
-	for list, want := range map[string]string{
-		"": "", "-1": "", "NoDevFiles": "", "2, 0": "2 0", "0,-1,1": "0", "1,1": "1", "GPU-ab,MIG-cd": "GPU-ab MIG-cd",
-	} {
-		if got := strings.Join(splitVisible(list), " "); got != want {
-			t.Errorf("%q: got %q, want %q", list, got, want)
-		}
-	}
-}
-
 func FuzzInnerPool(f *testing.F) {
 	f.Add("a,b", "0,1", "1")
 	f.Add("a", "", "0,GPU-x")
 	f.Fuzz(func(t *testing.T, ids, visible, inherited string) {
-		p := innerPool(claim.Gates{}, []string{"outer"}, ledger.Assignment{IDs: ledger.ParseList(ids), Visible: ledger.ParseList(visible)}, inherited, "test")
+		p := innerPool(claim.Gates{}, []string{"outer"}, ledger.Assignment{IDs: ledger.ParseList(ids), Visible: ledger.ParseList(visible)}, ledger.ParseList(inherited), "test")
 		for _, member := range p.members {
 			if !slices.Contains(ledger.ParseList(ids), member) {
 				t.Errorf("%q is outside %q", member, ids)

@@ -5,8 +5,11 @@ package amd
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"strconv"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
@@ -18,11 +21,27 @@ import (
 // Prober probes one host. It may be used from several goroutines at once.
 type Prober struct {
 	Config config.Config
-	Helper string // the path of amdprobe
+	Helper string // the path of a program that calls Print when it is given Option
 }
 
-// HelperFailed is the exit status of an amdprobe that has run, and cannot read the cards.
-const HelperFailed = 3
+// Option makes the helper print the cards. The directory of sysfs may follow it.
+const Option = "--probe-amd"
+
+// helperFailed is the exit status of a helper that has run, and cannot read the cards.
+const helperFailed = 3
+
+// Print is the helper's side of a probe. It returns the exit status.
+func Print(args []string, stdout, stderr io.Writer) int {
+	inventory, err := NewHost(append(args, "/sys")[0]).Read()
+	if err == nil {
+		err = json.NewEncoder(stdout).Encode(inventory)
+	}
+	if err != nil {
+		fmt.Fprintln(stderr, err)
+		return helperFailed
+	}
+	return 0
+}
 
 const (
 	outputLimit = 16 << 20
@@ -51,25 +70,29 @@ func (p Prober) ask(ctx context.Context) (gpu.Inventory, error) {
 			"if it does not end, read the kernel log, then reset the GPU or reboot", pid)
 	}
 	out, err := run.Command{
-		Path: p.Helper, Args: []string{string(p.Config.Probe.Sysfs)}, Env: []string{"LC_ALL=C"}, Dir: "/",
+		Path: p.Helper, Args: []string{Option, string(p.Config.Probe.Sysfs)}, Env: []string{"LC_ALL=C"}, Dir: "/",
 		Timeout: p.Config.Probe.Timeout.Duration, Limit: outputLimit,
 	}.Output(ctx)
 	stuck.Record(err)
 	exit, exited := errors.AsType[*run.ExitError](err)
 	switch {
-	case probe.TimedOut(err), exited && exit.Status == HelperFailed:
+	case probe.TimedOut(err), exited && exit.Status == helperFailed:
 		return gpu.Inventory{}, err
-	case err != nil: // qwrap was copied alone, or a job's memory limit leaves no room for another program
-		inventory, ownErr := p.readHere(ctx)
-		inventory.Fallback = err.Error()
-		return inventory, ownErr
+	case err != nil && smallHook:
+		return p.readHere(ctx)
+	case err != nil:
+		return gpu.Inventory{}, fmt.Errorf("the helper that reads AMD GPUs cannot run: %w; install all of gpulease, as make install does", err)
 	}
 	inventory, err := probe.Decode(out)
 	if err != nil {
-		return gpu.Inventory{}, fmt.Errorf("output of amdprobe: %w", err)
+		return gpu.Inventory{}, fmt.Errorf("output of %s %s: %w", p.Helper, Option, err)
 	}
 	return inventory, nil
 }
+
+// smallHook is set in the 32-bit hooks. They run under a job's memory limit that leaves no room for the helper, so they
+// can read the cards themselves. The linker leaves that code out of the other programs.
+const smallHook = strconv.IntSize == 32
 
 // readHere reads in this process. At the deadline it returns, and leaves the reader behind.
 func (p Prober) readHere(ctx context.Context) (gpu.Inventory, error) {

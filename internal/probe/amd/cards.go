@@ -158,6 +158,7 @@ func (r reading) addLinks(d *gpu.Device, n node, split bool) {
 // addPartitions makes a slice of each node that the caller can open.
 func (r reading) addPartitions(card *gpu.Device, nodes []node, mode string) {
 	busy := slices.ContainsFunc(nodes, func(n node) bool { return len(r.processes.byGPU[n.gpuID]) > 0 })
+	card.OtherMinors = nil // the card's node for graphics leads to the first partition
 	place := -1
 	for _, n := range nodes {
 		place = max(place+1, n.partition())

@@ -27,8 +27,6 @@ func (p Prober) Vendor() gpu.Vendor {
 			Failed:      "see that the amdgpu driver is loaded, and that rocminfo answers",
 			Slow:        slowFix,
 			Hung:        "the driver hangs: read the kernel log, then reset the GPU or reboot",
-			Fallback:    "each program reads sysfs itself, and a driver that hangs can keep it from ending",
-			FallbackFix: "install amdprobe beside the hooks (make install)",
 			MissingNode: "load the amdgpu driver; a container must be given /dev/kfd and /dev/dri",
 			ClosedNode:  "add every user to the group of PATH (usually render), or chmod 666 it in a udev rule; one closed node stops ROCm",
 		},
@@ -56,13 +54,18 @@ func (p Prober) GPUMinors() (minors []int) {
 	return minors
 }
 
-// Present reports whether the compute driver lists a GPU. It does not call the firmware.
+// Present reports whether the compute driver lists a GPU, or amdgpu drives one. It does not call the firmware.
 func (p Prober) Present() bool {
 	h := p.host()
-	return slices.ContainsFunc(numbered(h.path(topologyDir, "nodes")), func(number int) bool {
+	computes := func(number int) bool {
 		n, err := h.readNode(number)
 		return err != nil || n.isGPU()
-	})
+	}
+	driven := func(name string) bool {
+		_, isNode := drmMinor(name)
+		return isNode && parseUevent(word(h.path(drmDir, name, "device/uevent"))).driver == driver
+	}
+	return slices.ContainsFunc(numbered(h.path(topologyDir, "nodes")), computes) || slices.ContainsFunc(names(h.path(drmDir)), driven)
 }
 
 // HasCards is Present, without a processor's built-in graphics.

@@ -22,8 +22,6 @@ func (Prober) Vendor() gpu.Vendor {
 				"name it or its library under [probe] if it lies in an unusual place",
 			Slow:        slowDriverFix,
 			Hung:        "if persistence mode is on already, the driver hangs: read the kernel log, then reboot",
-			Fallback:    "nvidia-smi is the fallback for NVML, which is slower",
-			FallbackFix: "build nvmlprobe on this system (make install), or name libnvidia-ml.so.1 as nvml under [probe]",
 			MissingNode: "run nvidia-smi as root at boot, or enable nvidia-persistenced",
 			ClosedNode:  "chmod 666 PATH, unless every user is in that group",
 		},

@@ -15,15 +15,21 @@ import (
 //go:embed testdata/*.xml
 var ownRecordings embed.FS
 
-// ReferenceDir is the directory of other people's data about NVIDIA's cards, which lies beside
-// the checkout. Without it the test is skipped, or fails if CI is set.
+// ReferenceDir is the directory of other people's data about NVIDIA's cards.
 func ReferenceDir(t testing.TB) string {
+	t.Helper()
+	return SharedDir(t, "nvidia")
+}
+
+// SharedDir is a directory of other people's data, which lies beside the checkout.
+// Without it the test is skipped, or fails if CI is set.
+func SharedDir(t testing.TB, name string) string {
 	t.Helper()
 	root, err := tool("go", nil, "list", "-m", "-f", "{{.Dir}}")
 	if err != nil {
 		t.Fatal(err)
 	}
-	dir := filepath.Join(strings.TrimSpace(root), "../shared/nvidia")
+	dir := filepath.Join(strings.TrimSpace(root), "../shared", name)
 	if _, err := os.Stat(dir); err != nil {
 		if os.Getenv("CI") != "" {
 			t.Fatal("the reference data is missing:", err)
