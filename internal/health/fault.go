@@ -30,6 +30,8 @@ func Fault(d gpu.Device, old Baseline) Problem {
 	switch {
 	case d.Lost != "":
 		return Problem{Cause: "lost: " + d.Lost, Advice: "check the card and the kernel log"}
+	case d.Problem != "":
+		return Problem{Cause: d.Problem}
 	case d.NeedsReset:
 		return Problem{Cause: "the driver says that it needs a reset", Advice: "reset it with nvidia-smi -r, or reboot the host"}
 	case d.Fabric != "":
