@@ -43,6 +43,7 @@ type outcome struct {
 	Rejection string
 	Reason    string
 	Calls     []string
+	Used      []string
 	Env       map[string]string
 	Vnodes    map[string]map[string]string
 	RunCount  int

@@ -25,10 +25,16 @@ const (
 // Release ends a job's lease. An empty run means any. It is harmless when nothing is held.
 // GPUs on which something of the job is left stay withheld, and a later sweep frees them.
 func (h Hook) Release(ctx context.Context, job, run string) error {
+	_, err := h.ReleaseAndReport(ctx, job, run)
+	return err
+}
+
+// ReleaseAndReport is Release, and returns what the job has used. That record has no GPUs if it held none, or never ran.
+func (h Hook) ReleaseAndReport(ctx context.Context, job, run string) (used usage.Record, err error) {
 	stored, err := h.ReadLedger(ctx)
 	live := stored.Find(job, run)
 	if err != nil || live == nil {
-		return err
+		return used, err
 	}
 	leaveCgroups(*live)
 	e, p := h.awaitIdle(ctx, *live)
@@ -51,7 +57,7 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 		err = h.finish(ctx, e)
 	}
 	if len(e.GPUs) == 0 {
-		return err
+		return used, err
 	}
 	if e.left != "" {
 		line := fmt.Sprintf("GPU %s stays withheld: %s", e.Assignment.Labels, e.left)
@@ -59,12 +65,15 @@ func (h Hook) Release(ctx context.Context, job, run string) error {
 		h.tell(line)
 	}
 	h.recordUsage(ctx)
-	if h.Config.Job.Summary && !e.Live() && !e.NeverRan {
-		for _, line := range usage.NewRecord(h.Store.Host, e.Lease, time.Now()).Summary() {
+	if !e.Live() && !e.NeverRan {
+		used = usage.NewRecord(h.Store.Host, e.Lease, time.Now())
+	}
+	if h.Config.Job.Summary {
+		for _, line := range used.Summary() {
 			h.tell(line)
 		}
 	}
-	return err
+	return used, err
 }
 
 // Cancel is Release for a job that could not start on its other hosts. It gets no usage record.

@@ -14,6 +14,7 @@ LOG_WARNING = 4
 
 recorded = json.load(sys.stdin)
 calls: List[str] = []
+used: List[str] = []
 
 
 class Vnode:
@@ -45,6 +46,11 @@ class Resources:
         calls.append("limit " + name + "=" + str(value))
 
 
+class Used(Resources):
+    def __setitem__(self, name: str, value: object) -> None:
+        used.append(name + "=" + str(value))
+
+
 class Job:
     exec_vnode: str
     run_count: int
@@ -56,6 +62,7 @@ class Job:
     def __init__(self) -> None:
         self.__dict__.update(recorded.get("job") or {})
         self.Resource_List = Resources(str(self.__dict__.get("Resource_List")))
+        self.resources_used = Used(str(self.__dict__.get("resources_used") or ""))
 
     def in_ms_mom(self) -> bool:
         return bool(recorded["in_ms_mom"])
@@ -108,6 +115,7 @@ def main() -> None:
     outcome = {
         "Rejection": current.rejection,
         "Calls": calls,
+        "Used": used,
         # PBS cuts a value at its first comma without a backslash, and removes a variable that is None.
         "Env": {
             k: v.replace("\\,", "\0").split(",")[0].replace("\0", ",") for k, v in current.env.items() if v is not None

@@ -119,6 +119,10 @@ func (s script) describe(facts jobFacts, leader proc.Process) (job hook.Job, err
 	}
 	job.Request = facts.request
 	job.Owner, err = s.Owner(id, strconv.Itoa(run), facts.name, s.args[1])
+	job.Accounting, job.SpansHosts = facts.accounting, facts.spansHosts
+	if len(s.args) > 2 {
+		job.Group = s.args[2]
+	}
 	file := s.JobFile(id, ".JB")
 	if s.Conf.Dialect == client.TORQUE { // it writes the file later, and that of 33[3].server as 33-3.server
 		job.Witness.File = s.JobFile(strings.NewReplacer("[", "-", "]", "").Replace(id), ".JB")
@@ -161,7 +165,7 @@ func (s script) acquire(ctx context.Context, job hook.Job, facts jobFacts) (l le
 // requeueOrWait follows a refusal, and prepares the server for a requeue. Where the server
 // does not listen, or a requeue would end the job, it waits as long as the MoM allows.
 func (s script) requeueOrWait(ctx context.Context, job hook.Job, facts jobFacts, refusal error) (ledger.Lease, error) {
-	if client.IsReservation(facts.queue) && facts.attempts.Repeated() { // which ignores a lowered count
+	if client.IsReservation(facts.accounting.Queue) && facts.attempts.Repeated() { // which ignores a lowered count
 		l, err := s.AwaitGPUs(ctx, job, refusal, time.Now().Add(mom.RetryDelay))
 		if err == nil {
 			return l, nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/place"
@@ -15,7 +16,9 @@ import (
 
 // jobFacts is what a prologue must find out for itself.
 type jobFacts struct {
-	name, queue string
+	name        string
+	accounting  ledger.Accounting
+	spansHosts  bool
 	request     place.Request
 	attempts    mom.Attempts
 	interactive bool
@@ -49,7 +52,7 @@ func (s script) readJob(ctx context.Context) (jobFacts, error) {
 		err = s.CheckUnbooked(ctx, s.args[0], values["Resource_List.place"])
 	}
 	return jobFacts{
-		name: values["Job_Name"], queue: values["queue"], request: request,
+		name: values["Job_Name"], request: request, accounting: mom.AccountingOf(values), spansHosts: mom.SpansHosts(b.Hosts),
 		attempts:    mom.Attempts{RunCount: client.Number(values["run_count"]), RunVersion: client.Number(values["run_version"])},
 		interactive: !slices.Contains([]string{"", "0", "False"}, values["interactive"]),
 	}, err
@@ -75,21 +78,25 @@ func printJob(ctx context.Context, m *mom.Host, id string) (map[string]string, e
 
 // parseAttributes reads the "name = value" lines that decide on a job's GPUs. A submitter can
 // add such a line, through a line end in a variable, but cannot take PBS's own away.
-// So a name that comes twice is refused.
+// So a name that comes twice is refused. If it only says what the job is counted under, it is left empty instead.
 func parseAttributes(out, indent string) (map[string]string, error) {
 	wanted := []string{
 		"exec_vnode", "exec_host", "exec_host2", "exec_gpus", "schedselect", "Resource_List.select",
 		"Resource_List.place", "queue", "Job_Name", "run_count", "run_version", "interactive",
 	}
-	values := map[string]string{}
+	labels, values := []string{"project", "Account_Name"}, map[string]string{}
 	for line := range strings.Lines(out) {
 		name, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " = ")
-		if name, ok := strings.CutPrefix(name, indent); ok && slices.Contains(wanted, name) {
-			if old, twice := values[name]; twice && old != value {
-				return nil, fmt.Errorf("%w: a variable has a line that starts with %q, like PBS's own; submit it without that variable",
-					mom.ErrRequest, name+" = ")
-			}
+		name, ok := strings.CutPrefix(name, indent)
+		switch old, twice := values[name]; {
+		case !ok || !slices.Contains(wanted, name) && !slices.Contains(labels, name):
+		case !twice || old == value:
 			values[name] = value
+		case slices.Contains(labels, name):
+			values[name] = ""
+		default:
+			return nil, fmt.Errorf("%w: a variable has a line that starts with %q, like PBS's own; submit it without that variable",
+				mom.ErrRequest, name+" = ")
 		}
 	}
 	return values, nil

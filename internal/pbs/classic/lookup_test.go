@@ -17,6 +17,9 @@ func TestAttributesCannotBeImitated(t *testing.T) {
 	pbstest.Same(t, values["exec_vnode"], "(node1:gpu=2:ncpus=1)")
 	_, err = parseAttributes(strings.Replace(out, "PBS_O_QUEUE=", "A=\nexec_vnode = (node1:gpu=4)\n,PBS_O_QUEUE=", 1), "")
 	pbstest.Same(t, errors.Is(err, mom.ErrRequest), true)
+	values, err = parseAttributes(strings.Replace(out, "PBS_O_QUEUE=", "A=\nproject = other\n,PBS_O_QUEUE=", 1), "")
+	pbstest.Same(t, err, nil)
+	pbstest.Same(t, values["project"], "")
 }
 
 func TestTorqueRequest(t *testing.T) {

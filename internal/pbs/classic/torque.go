@@ -25,13 +25,17 @@ func (s script) readTorqueJob(ctx context.Context) (facts jobFacts, err error) {
 			client.ConfFile())
 	}
 	id, limits := s.args[0], client.Split(s.args[4], ',')
-	facts.name = s.args[3]
+	nodeFile := client.ReadText(s.Path("aux", id))
+	facts.name, facts.spansHosts = s.args[3], s.sister || mom.SpansHosts(nodeFile)
+	if len(s.args) > 6 {
+		facts.accounting = ledger.Accounting{Queue: s.args[5], Account: s.args[6]}
+	}
 	if s.sister {
 		facts.request, err = s.sisterRequest(ctx, limits)
 		return facts, err
 	}
 	// The server's name for the node need not be the host's.
-	node := cmp.Or(os.Getenv("PBS_MSHOST"), client.NodeAt(client.ReadText(s.Path("aux", id)), 0), install.Host())
+	node := cmp.Or(os.Getenv("PBS_MSHOST"), client.NodeAt(nodeFile, 0), install.Host())
 	facts.request, err = torqueRequest(limits, client.ParseGrants(client.ReadText(s.Path("aux", id+"gpu"))), node, s.Names)
 	return facts, err
 }

@@ -5,15 +5,18 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/pbs/client"
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/pbs/sensor"
+	"github.com/gpulease/gpulease/internal/place"
 	"github.com/gpulease/gpulease/internal/sys/files"
 	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/run"
+	"github.com/gpulease/gpulease/internal/usage"
 )
 
 // epilogue releases the job. execjob_end would add a second to every job, in which the MoM
@@ -24,8 +27,12 @@ func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
 		m.Log = &log
 		runSiteEpilogue(ctx, m, e)
 	}
-	if err := m.Release(ctx, e["id"], e.run()); err != nil {
+	used, err := m.ReleaseAndReport(ctx, e["id"], e.run())
+	if err != nil {
 		e.logf("not released yet: %v", err)
+	}
+	for _, total := range totalsOf(e, used) {
+		a.add("used", total.Name, strconv.FormatInt(total.Value, 10))
 	}
 	if e.hasGPUs() && m.IsMixed() { // before the job's end starts a scheduling cycle
 		a.publish(sensor.Settings(m, sensor.Current(ctx, m)))
@@ -51,6 +58,19 @@ func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
 		a.add("run_count", strconv.Itoa(e.attempts().RunCountWithoutThis()))
 		a.add("rerun")
 	}
+}
+
+// totalsOf is this host's part of the job's resources_used. The first host adds up the parts, but only of
+// the resources that it has set itself. So it sets them all where other hosts have GPUs.
+func totalsOf(e event, used usage.Record) []usage.Total {
+	totals := used.Totals(e["resource"])
+	_, elsewhere, _ := e.booking().OnHost(place.Resources(e["resource"]), nil)
+	for _, name := range usage.TotalNames(e["resource"]) {
+		if e.primary() && elsewhere > 0 && !slices.ContainsFunc(totals, func(t usage.Total) bool { return t.Name == name }) {
+			totals = append(totals, usage.Total{Name: name})
+		}
+	}
+	return totals
 }
 
 func takeRequeue(h client.Home, id string, uid int) (until time.Time, asked bool) {

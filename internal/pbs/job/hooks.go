@@ -95,6 +95,7 @@ func readJob(m *mom.Host, e event) (job hook.Job, err error) {
 	if err != nil {
 		return job, fmt.Errorf("%w: %w", mom.ErrRequest, err)
 	}
+	job.Accounting, job.SpansHosts = mom.AccountingOf(e), mom.SpansHosts(e["exec_host2"])
 	job.Witness.File = m.JobFile(job.Job, ".TK")
 	if !client.Exists(job.Witness.File) {
 		job.Witness.Until = time.Now().Add(joinGrace)
@@ -112,6 +113,9 @@ func begin(ctx context.Context, m *mom.Host, e event, a *answer) {
 	mixed := job.Request.Count > 0 && m.IsMixed()
 	if err == nil && mixed && job.Request.ShareMiB == 0 {
 		job.Request.Others = m.OtherRequests(ctx, job.Request)
+	}
+	if err == nil && job.Request.Count > 0 && e["project"] == "" { // the hook file is of an earlier release
+		job.Project = m.AskProject(ctx, job.Job)
 	}
 	switch {
 	case err != nil:

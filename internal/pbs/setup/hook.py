@@ -27,7 +27,7 @@ EVENTS = {
 TYPES = {"long": int, "float": float, "size": pbs.size}
 JOB_FIELDS = (
     "id euser egroup Job_Name queue Account_Name exec_vnode exec_host2 schedselect run_count"
-    " run_version session_id Exit_status Join_Path Resource_List resources_used"
+    " project run_version session_id Exit_status Join_Path Resource_List resources_used"
 )
 # What a job may have set itself, in place of a share's defaults.
 SETTINGS = (
@@ -127,6 +127,11 @@ def obey(event: "pbs.Event", verb: str, *words: str) -> None:
         event.vnode_list[vnode].resources_available[name] = TYPES.get(kind, str)(value)
     elif verb == "limit":
         event.job.Resource_List[words[0]] = pbs.size(words[1])
+    elif verb == "used":
+        try:
+            event.job.resources_used[words[0]] = int(words[1])
+        except Exception as error:  # the site has deleted the resource, or has its own of another type
+            pbs.logmsg(pbs.LOG_WARNING, "gpulease: " + words[0] + " is not reported: " + str(error))
     elif verb == "run_count":
         event.job.run_count = int(words[0])
     elif verb == "delay":

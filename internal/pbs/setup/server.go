@@ -221,6 +221,7 @@ func (p *planner) schedule(needed []definition) error {
 }
 
 func (p *planner) installHook() {
+	p.defineTotals()
 	have := p.site.hooks.Find(client.HookName)
 	if have.Values == nil {
 		p.qmgr("create the MoM hook", "create hook "+client.HookName+" enabled=false", nil)

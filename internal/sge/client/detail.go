@@ -16,6 +16,9 @@ type Detail struct {
 	Name        string               `xml:"JB_job_name"`
 	Owner       string               `xml:"JB_owner"`
 	UID         int                  `xml:"JB_uid"`
+	Project     string               `xml:"JB_project"`
+	Account     string               `xml:"JB_account"`
+	Group       string               `xml:"JB_group"`
 	Submitted   string               `xml:"JB_submission_time"`
 	Environment string               `xml:"JB_pe"` // may be a pattern
 	Requests    Items[detailRequest] `xml:"JB_hard_resource_list"`
@@ -72,7 +75,10 @@ func ParseDetails(data []byte) ([]Detail, error) {
 
 // Booking is one task's on one host. The caller adds the task's queues there.
 func (d Detail) Booking(task int64, host string) Booking {
-	b := Booking{Name: d.Name, Owner: d.Owner, UID: d.UID, Submitted: parseStamp(d.Submitted), Granted: map[string][]string{}}
+	b := Booking{
+		Name: d.Name, Owner: d.Owner, UID: d.UID, Project: d.Project, Account: d.Account, Group: d.Group,
+		Submitted: parseStamp(d.Submitted), Granted: map[string][]string{},
+	}
 	for _, set := range append([]requestSet{{Requests: d.Requests}}, d.Sets.Items...) {
 		for _, r := range set.Requests.Items {
 			r.Scope = set.Scope

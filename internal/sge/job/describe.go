@@ -21,7 +21,7 @@ func DescribeJob(b client.Booking, h hook.Hook, s Spool, run string, byDefault f
 	return hook.Job{
 		Owner: ledger.Owner{
 			Job: s.ID(), Name: b.Name, User: b.Owner, UID: b.UID, Submitted: b.Submitted,
-			Run: run, Receipt: receipt(s.Execd(), s.ID(), run),
+			Accounting: accountingOf(b), SpansHosts: b.SpansHosts, Run: run, Receipt: receipt(s.Execd(), s.ID(), run),
 		},
 		Request: request,
 		Alias:   "SGE_GPU",

@@ -20,9 +20,9 @@ import (
 // AskBooking gets a booking from the qmaster, for a job file that is not understood.
 // host is this host, as Grid Engine names it; it is not needed on the job's master host.
 func AskBooking(ctx context.Context, c client.Client, s Spool, host string) (client.Booking, error) {
-	queues, master, err := s.masterQueues()
+	queues, hosts, err := s.masterQueues()
 	if err == nil {
-		host = master
+		host = hosts[0]
 	} else {
 		queues, err = askQueues(ctx, c, s, host)
 	}
@@ -37,7 +37,7 @@ func AskBooking(ctx context.Context, c client.Client, s Spool, host string) (cli
 		return client.Booking{}, fmt.Errorf("%w; is this host a submit or an admin host? (qconf -as %s)", err, host)
 	}
 	b := details[0].Booking(s.Task, host)
-	b.Queues, b.Master = queues, master != ""
+	b.Queues, b.Master, b.SpansHosts = queues, len(hosts) > 0, len(hosts) != 1
 	if b.Master && slices.ContainsFunc(b.Requests, func(r jobfile.Request) bool { return r.Scope == jobfile.SlaveTasks }) {
 		b.Environment, err = askEnvironment(ctx, c, s, details[0].Environment)
 	}
@@ -55,33 +55,31 @@ func askEnvironment(ctx context.Context, c client.Client, s Spool, asked string)
 	return jobfile.Environment{JobIsFirstTask: isOn("job_is_first_task"), IgnoresSlaves: isOn("ign_sreq_on_mhost")}, err
 }
 
-// masterQueues reads pe_hostfile, which only the master host has, for serial jobs too.
-func (s Spool) masterQueues() (queues []jobfile.Queue, master string, err error) {
+// masterQueues reads pe_hostfile, which only the master host has, for serial jobs too. That host is the first of hosts.
+func (s Spool) masterQueues() (queues []jobfile.Queue, hosts []string, err error) {
 	data, err := files.Read(filepath.Join(s.Dir, "pe_hostfile"), client.SpoolLimit)
 	if err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
 	return parseHostfile(string(data))
 }
 
-func parseHostfile(content string) (queues []jobfile.Queue, master string, err error) {
+func parseHostfile(content string) (queues []jobfile.Queue, hosts []string, err error) {
 	for line := range strings.Lines(content) {
 		var host, instance string
 		var n int
 		if _, err := fmt.Sscan(line, &host, &n, &instance); err != nil {
-			return nil, "", fmt.Errorf("pe_hostfile has the line %q: %w", line, err)
+			return nil, nil, fmt.Errorf("pe_hostfile has the line %q: %w", line, err)
 		}
-		if master == "" {
-			master = host
-		}
-		if host == master {
+		hosts = append(hosts, host)
+		if host == hosts[0] {
 			queues = append(queues, jobfile.Queue{Name: instance, Slots: n})
 		}
 	}
-	if master == "" {
-		return nil, "", errors.New("pe_hostfile is empty")
+	if len(hosts) == 0 {
+		return nil, nil, errors.New("pe_hostfile is empty")
 	}
-	return queues, master, nil
+	return queues, slices.Compact(hosts), nil
 }
 
 // askQueues counts a parallel job's slots on a host other than its master: qstat prints a row for each.

@@ -26,6 +26,7 @@ const (
 // Positions of the fields that are read.
 const (
 	jobNumber, jobName, jobSubmitted, jobOwner, jobUID, jobRequests         = 0, 1, 17, 20, 21, 45
+	jobProject, jobGroup, jobAccount                                        = 10, 22, 24
 	taskNumber, taskStatus, taskParallel, taskQueues                        = 0, 1, 5, 7
 	queueName, queueHost, queueSlots, queueSettings                         = 0, 2, 3, 4
 	settingProlog, settingStarter                                           = 9, 11
@@ -41,15 +42,17 @@ const (
 
 // Job is one task of a job, as dispatched to this host.
 type Job struct {
-	Dialect     Dialect
-	Name, Owner string
-	UID         int
-	Submitted   time.Time
-	Parallel    bool
-	Master      bool      // whether this is the job's first host
-	Requests    []Request // the hard ones
-	Environment Environment
-	Queues      []Queue // those on this host
+	Dialect                 Dialect
+	Name, Owner             string
+	UID                     int
+	Project, Account, Group string
+	Submitted               time.Time
+	Parallel                bool
+	Master                  bool // whether this is the job's first host
+	SpansHosts              bool
+	Requests                []Request // the hard ones
+	Environment             Environment
+	Queues                  []Queue // those on this host
 	// Granted holds, by resource map, the ids that the job has on this host.
 	Granted map[string][]string
 }
@@ -137,6 +140,7 @@ func decode(data []byte, jobID, taskID int64) (Job, error) {
 
 func (u *unpacker) job(e element) Job {
 	job := Job{Dialect: u.dialect, Name: u.stringAt(e, jobName), Owner: u.stringAt(e, jobOwner), UID: int(u.intAt(e, jobUID))}
+	job.Project, job.Account, job.Group = u.stringAt(e, jobProject), u.stringAt(e, jobAccount), u.stringAt(e, jobGroup)
 	if !u.dialect.IsOpenCluster() {
 		job.Submitted = time.Unix(u.intAt(e, jobSubmitted), 0)
 		job.Requests = u.requests(u.listAt(e, jobRequests), AllTasks)
@@ -161,6 +165,7 @@ func (u *unpacker) requests(entries []element, scope Scope) (all []Request) {
 
 func (u *unpacker) addTask(job *Job, task element, f format) {
 	job.Master, job.Parallel = u.intAt(task, taskStatus) != slaveStatus, u.stringAt(task, taskParallel) != ""
+	job.SpansHosts = !job.Master
 	// The job's first host is on top. Any other is known by its queues, since only those come with their settings.
 	host := ""
 	for _, q := range u.listAt(task, taskQueues) {
@@ -168,6 +173,7 @@ func (u *unpacker) addTask(job *Job, task element, f format) {
 			host = cmp.Or(host, u.stringAt(q, queueHost))
 		}
 		if u.stringAt(q, queueHost) != host {
+			job.SpansHosts = true
 			continue
 		}
 		queue := Queue{Name: u.stringAt(q, queueName), Slots: int(u.intAt(q, queueSlots))}

@@ -26,9 +26,12 @@ func TestSamples(t *testing.T) {
 	if err != nil || job.Name != "train" || job.Owner != "alice" || job.Parallel || !job.Master || !reflect.DeepEqual(job.Requests, want) {
 		t.Errorf("got %+v, %v", job, err)
 	}
+	if job.Project != "" || job.Account != "sge" || job.Group != "alice" || job.SpansHosts {
+		t.Errorf("got %+v", job)
+	}
 	job, err = decode(sample(t, "parallel-other-host"), 2, 1)
 	queues := []Queue{{Name: "all.q@node2", Slots: 2, Prolog: "/bin/true", Starter: "NONE"}}
-	if err != nil || !job.Parallel || job.Master || !reflect.DeepEqual(job.Queues, queues) {
+	if err != nil || !job.Parallel || job.Master || !job.SpansHosts || !reflect.DeepEqual(job.Queues, queues) {
 		t.Errorf("got %+v, %v", job, err)
 	}
 }
@@ -55,7 +58,7 @@ func TestOpenClusterSamples(t *testing.T) {
 		got := fmt.Sprintf("%v %s %d %v", job.Master, job.Queues[0].Name, job.Queues[0].Slots, job.Granted)
 		queue, day := job.Queues[0], job.Submitted.UTC().Format(time.DateOnly)
 		if got != test.want || job.Dialect != test.dialect || job.Owner != "alice" || day != "2026-12-26" ||
-			job.Requests[0].Name != "gpu" ||
+			job.Requests[0].Name != "gpu" || job.Account != "sge" || job.Group != "alice" || job.SpansHosts == job.Master ||
 			!strings.HasSuffix(queue.Prolog, "launch prolog") || !strings.HasSuffix(queue.Starter, "starter") {
 			t.Errorf("%s: got %+v", test.file, job)
 		}
