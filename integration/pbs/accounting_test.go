@@ -79,7 +79,7 @@ func (c cluster) used(id, resource string) int {
 
 func TestRealAccounting(t *testing.T) {
 	c := startCluster(t)
-	c.setup("")
+	c.root("master", "gpulease setup pbs --apply")
 	c.hurry()
 	c.offers("node1", "gpu", "4")
 	c.offers("node2", "gpu", "4")
