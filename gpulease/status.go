@@ -21,8 +21,9 @@ import (
 
 type statusCmd struct {
 	Cluster bool `help:"Show every host and the waiting GPU jobs, as the scheduler knows them."`
-	JSON    bool `help:"Print JSON."`
-	Watch   bool `short:"w" help:"Show it again every 2 seconds (10 with --cluster), until Ctrl-C."`
+	JSON    bool `xor:"form" help:"Print JSON."`
+	HTML    bool `xor:"form,watch" help:"Print a web page, as one file that needs no others."`
+	Watch   bool `short:"w" xor:"watch" help:"Show it again every 2 seconds (10 with --cluster), until Ctrl-C."`
 }
 
 // table is a host's report or the cluster's.
@@ -66,6 +67,9 @@ func (c *statusCmd) show(a *app, w io.Writer, n *node.Node, colour bool) error {
 	t, err := c.look(a, n)
 	if err != nil {
 		return err
+	}
+	if c.HTML {
+		return writePage(a, w, t)
 	}
 	if !c.JSON {
 		t.Print(w, time.Now(), colour)
