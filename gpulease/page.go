@@ -18,15 +18,16 @@ const recordsDeadline = 20 * time.Second
 func writePage(a *app, w io.Writer, t table) error {
 	var p *page.Page
 	now := time.Now()
+	filter := usage.Filter{Since: page.ChartStart(now)}
 	switch t := t.(type) {
 	case status.Cluster:
 		p = page.ForCluster(t, now)
 	case status.Report:
-		p = page.ForHost(t, now)
+		p, filter.Host = page.ForHost(t, now), t.Host
 	default:
 		return fmt.Errorf("there is no page for a %T", t)
 	}
-	history, err := readUsageInTime(a, usage.Filter{Since: page.ChartStart(now)})
+	history, err := readUsageInTime(a, filter)
 	if err != nil {
 		fmt.Fprintln(a.stderr, "gpulease: the page has no charts:", text.Plain(err.Error()))
 	}

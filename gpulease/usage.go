@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/config"
@@ -36,16 +37,19 @@ func (c *usageCmd) Run(a *app) error {
 		fmt.Fprintln(a.stderr, "gpulease:", problem)
 	}
 	report := history.Report(c.By, time.Local)
+	if !c.CSV && !c.JSON || isTerminal(a.stderr) { // a script gets only the data
+		if report.Total.Jobs == 0 {
+			fmt.Fprintln(a.stderr, "gpulease: no records found")
+		}
+		if len(c.Paths) == 0 {
+			hintAtRecords(a, history.Hosts())
+		}
+	}
 	switch {
 	case c.CSV:
 		return report.WriteCSV(a.stdout)
 	case c.JSON:
 		return report.WriteJSON(a.stdout)
-	case report.Total.Jobs == 0:
-		fmt.Fprintln(a.stderr, "gpulease: no records found")
-	}
-	if len(c.Paths) == 0 {
-		hintAtRecords(a, report.Total.Jobs)
 	}
 	return report.WriteTable(a.stdout)
 }
@@ -72,7 +76,7 @@ func (c *usageCmd) filter(now time.Time) (f usage.Filter, err error) {
 
 // readUsage reads the paths or, if there are none, all that this host knows.
 func readUsage(a *app, paths []string, filter usage.Filter) (*usage.History, error) {
-	debug.SetGCPercent(50) // nearly all that stays has no pointers, so collecting is cheap
+	debug.SetGCPercent(usage.GCPercent)
 	history := &usage.History{Filter: filter}
 	for _, path := range paths {
 		if err := history.Read(path); err != nil {
@@ -102,16 +106,17 @@ func readUsage(a *app, paths []string, filter usage.Filter) (*usage.History, err
 	return history, nil
 }
 
-// hintAtRecords says how to get the records that this host lacks.
-func hintAtRecords(a *app, jobs int) {
+// hintAtRecords says how to get the records that this host lacks. It has seen those of some hosts.
+func hintAtRecords(a *app, hosts []string) {
 	n, err := node.Open()
 	if err != nil {
 		return
 	}
 	stored, _ := n.Store.Read()
 	inCluster := !stored.Missing || findScheduler(a, n.Config) != nil
+	onlyOwn := slices.Equal(hosts, []string{n.Store.Host}) && stored.Missing // no job runs here, so those are qwrap's
 	switch {
-	case inCluster && jobs == 0:
+	case inCluster && (len(hosts) == 0 || onlyOwn):
 		fmt.Fprintf(a.stderr, "gpulease: each GPU host writes its records to its own %s. To see them here, set data_dir in %s to "+
 			"a directory that all hosts share. Or copy each host's directory here, and name the copies: gpulease usage DIRECTORY\n",
 			n.Store.DataDir, n.Tree.Config())

@@ -38,7 +38,7 @@ func sampleCluster(hosts int, now time.Time) (c status.Cluster) {
 				g.State, g.MemoryUsedMiB, g.Utilization = gpu.Leased, new(kind.gib*(200+random.Int64N(800))), new(55+random.IntN(46))
 				g.Holders = []status.BriefHolder{{Job: strconv.Itoa(job), User: users[random.IntN(len(users))], Since: since}}
 			}
-			if g.State == gpu.Leased && random.IntN(9) == 0 {
+			if g.State == gpu.Leased && !sliced && random.IntN(9) == 0 {
 				g.Utilization, g.IdleSeconds = new(0), new(600+random.Int64N(10000))
 			}
 			if sliced {

@@ -30,11 +30,12 @@ func (p *Page) AddUse(history *usage.History, now time.Time) {
 	if history == nil {
 		return
 	}
-	start := ChartStart(now)
+	midnights := []time.Time{ChartStart(now)}
 	for day := range chartDays {
-		p.Days = append(p.Days, start.AddDate(0, 0, day).Format(time.DateOnly))
+		p.Days = append(p.Days, midnights[day].Format(time.DateOnly))
+		midnights = append(midnights, midnights[0].AddDate(0, 0, day+1))
 	}
-	users := history.Periods(start, 24*time.Hour, chartDays)
+	users := history.Periods(midnights)
 	for _, user := range slices.Sorted(maps.Keys(users)) {
 		row := userUse{User: user}
 		for _, day := range users[user] {

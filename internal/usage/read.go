@@ -2,19 +2,15 @@ package usage
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/sys/files"
@@ -27,14 +23,8 @@ const (
 	recordLimit = 5_000_000
 	// damageLimit is the number of bad lines after which the rest of a file is skipped.
 	damageLimit = 10_000
-	// figureLimit is larger than any real value, and keeps sums finite.
-	figureLimit = 1e15
 	// userLimit bounds what is read of one user's own files, in bytes. Each file counts fileCost more.
 	userLimit, fileCost = 128 << 20, 64 << 10
-	// batchSize is the bytes that are decoded at once. Each line counts lineCost more.
-	batchSize, lineCost = 1 << 20, 64
-	// gpuLimit is more GPUs than any job has on a host.
-	gpuLimit = 1024
 )
 
 var errTooMany = fmt.Errorf("there are more than %d records; choose fewer with --since, --until or --user", recordLimit)
@@ -44,12 +34,13 @@ type Filter struct {
 	// A record belongs to the period in which it ended, so that adjoining periods add up.
 	Since, Until time.Time
 	Users        []string
+	Host         string
 }
 
 // keeps also passes a record that ended too late, since it may replace one that was made while its job ran.
 func (f Filter) keeps(r *Record) bool {
 	return !r.Ended.Before(f.Since) && (f.Until.IsZero() || r.Ended.Before(f.Until) || r.Started.Before(f.Until)) &&
-		(len(f.Users) == 0 || slices.Contains(f.Users, r.User))
+		(len(f.Users) == 0 || slices.Contains(f.Users, r.User)) && (f.Host == "" || f.Host == r.Host)
 }
 
 // History is the selected records of some hosts.
@@ -59,7 +50,8 @@ type History struct {
 	Filter   Filter
 
 	table
-	users map[int]*user // those whose own files have been read
+	users  map[int]*user // those whose own files have been read
+	buffer []byte
 }
 
 // user is the owner of some files. Their records count as that user's, whatever they say.
@@ -168,7 +160,7 @@ func (h *History) readShared(path string, dir fs.FileInfo) error {
 
 // AddLine adds a record that a user has told.
 func (h *History) AddLine(line []byte, uid int) {
-	if r, err := parse(line); err == nil {
+	if r, err := parse(string(line)); err == nil {
 		r.User = h.user(uid).name
 		h.Add(r)
 	}
@@ -176,44 +168,36 @@ func (h *History) AddLine(line []byte, uid int) {
 
 // Add adds a record, if it is selected.
 func (h *History) Add(r Record) {
+	host := h.hosts.number(r.Host, strings.Clone)
 	if h.Filter.keeps(&r) {
-		h.add(&r)
+		h.add(&r, host)
 	}
 }
 
-// parsed is one line of a file.
-type parsed struct {
-	text   []byte
-	number int
-	Record
-	err error
-}
+// Hosts names each host of which a record was seen, selected or not.
+func (h *History) Hosts() []string { return h.hosts.values }
 
 func (h *History) readLines(path string, r io.Reader, owner *user) error {
+	if h.buffer == nil {
+		h.buffer = make([]byte, 64<<10)
+	}
 	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, lineLimit)
-	var batch []parsed
+	lines.Buffer(h.buffer, lineLimit)
 	damaged, first := 0, ""
-	for number, more := 0, true; more && damaged < damageLimit; {
-		batch = batch[:0]
-		for size := 0; size < batchSize && more; size += len(lines.Bytes()) + lineCost {
-			more, number = lines.Scan(), number+1
-			if line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\uFEFF"))); more && len(line) > 0 {
-				batch = append(batch, parsed{text: bytes.Clone(line), number: number})
-			}
+	for number := 1; damaged < damageLimit && lines.Scan(); number++ {
+		line := strings.TrimSpace(strings.TrimPrefix(lines.Text(), "\uFEFF"))
+		if line == "" {
+			continue
 		}
-		parseAll(batch)
-		for i := range batch {
-			p := &batch[i]
-			if owner != nil { // a command that still runs is asked
-				p.User, p.Running = owner.name, false
-			}
-			if p.err != nil {
-				damaged, first = damaged+1, cmp.Or(first, fmt.Sprintf("line %d: %v", p.number, p.err))
-			} else {
-				h.Add(p.Record)
-			}
+		record, err := parse(line)
+		if err != nil {
+			damaged, first = damaged+1, cmp.Or(first, fmt.Sprintf("line %d: %v", number, err))
+			continue
 		}
+		if owner != nil { // a command that still runs is asked
+			record.User, record.Running = owner.name, false
+		}
+		h.Add(record)
 		if h.count > recordLimit {
 			return errTooMany
 		}
@@ -232,44 +216,9 @@ func (h *History) readLines(path string, r io.Reader, owner *user) error {
 	return nil
 }
 
-// parseAll uses every core, since decoding takes most of a report's time.
-func parseAll(batch []parsed) {
-	var workers sync.WaitGroup
-	for part := range slices.Chunk(batch, len(batch)/runtime.GOMAXPROCS(0)+1) {
-		workers.Go(func() {
-			for i := range part {
-				part[i].Record, part[i].err = parse(part[i].text)
-			}
-		})
-	}
-	workers.Wait()
-}
-
 func (h *History) problem(format string, args ...any) {
 	const most = 100
 	if len(h.Problems) < most {
 		h.Problems = append(h.Problems, text.Plain(fmt.Sprintf(format, args...)))
 	}
 }
-
-func parse(line []byte) (Record, error) {
-	var s stored
-	err := json.Unmarshal(line, &s)
-	switch {
-	case s.Version > version:
-		return Record{}, fmt.Errorf("format version %d needs a newer gpulease", s.Version)
-	case err != nil:
-		return Record{}, err
-	case s.Version != version || s.Job == "" || s.Started.IsZero() || s.Ended.IsZero() || len(s.GPUs) > gpuLimit:
-		return Record{}, errors.New("not a usage record")
-	}
-	for _, g := range s.GPUs {
-		if !inRange(g.Utilization, 100) || !inRange(g.PeakMiB, figureLimit) || !inRange(g.Joules, figureLimit) ||
-			!inRange(g.IdleSeconds, figureLimit) || !inRange(&g.Fraction, 1) || !inRange(&g.MemoryMiB, figureLimit) {
-			return Record{}, errors.New("a figure is out of range")
-		}
-	}
-	return s.Record, nil
-}
-
-func inRange[T int64 | float64](v *T, limit T) bool { return v == nil || *v >= 0 && *v <= limit }

@@ -66,10 +66,23 @@ type Row struct {
 
 // key is the field that a grouping goes by.
 func (r *Row) key(by By) *string {
-	return map[By]*string{
-		ByUser: &r.User, ByHost: &r.Host, ByProject: &r.Project, ByAccount: &r.Account,
-		ByGroup: &r.Group, ByQueue: &r.Queue, ByModel: &r.Model, ByMonth: &r.Month,
-	}[by]
+	switch by {
+	case ByUser:
+		return &r.User
+	case ByHost:
+		return &r.Host
+	case ByProject:
+		return &r.Project
+	case ByAccount:
+		return &r.Account
+	case ByGroup:
+		return &r.Group
+	case ByQueue:
+		return &r.Queue
+	case ByModel:
+		return &r.Model
+	}
+	return &r.Month
 }
 
 // weightedSum is unknown while its weight is zero.
@@ -109,7 +122,7 @@ func (t *totals) add(j job, r *run) {
 		if j.submitted != unknownTime {
 			t.waiting.add(float64(max(j.started-j.submitted, 0))/1e6, 1)
 		}
-		if j.submitted != unknownTime && !r.running {
+		if j.submitted != unknownTime && !j.running {
 			t.turnaround.add(float64(max(j.ended-j.submitted, 0))/1e6, 1)
 		}
 	}
@@ -190,9 +203,12 @@ func (h *History) keys(by By, zone *time.Location) func(*run) string {
 	if by == ByMonth || by == ByJob {
 		return func(r *run) string { return time.UnixMicro(r.ended).In(zone).Format("2006-01") }
 	}
-	keys := make([]string, len(h.labels))
-	for i, l := range h.labels {
-		keys[i] = *(&Row{User: l.user, Host: l.host, Accounting: l.Accounting, Model: gpu.Device{Name: l.model}.Model()}).key(by)
+	if by == ByHost {
+		return func(r *run) string { return h.hosts.values[r.host] }
+	}
+	keys := make([]string, len(h.labels.values))
+	for i, l := range h.labels.values {
+		keys[i] = *(&Row{User: l.user, Accounting: l.Accounting, Model: gpu.Device{Name: l.model}.Model()}).key(by)
 	}
 	return func(r *run) string { return keys[r.labels] }
 }
@@ -215,14 +231,14 @@ func (h *History) jobRows(starts []jobStart, order []uint32, zone *time.Location
 			j := h.firstJob(order[start.at:][:start.count])
 			first := h.at(j.runs[0])
 			row := Row{
-				Job: string(h.job(first)), User: h.labels[first.labels].user, Accounting: h.labels[first.labels].Accounting,
+				Job: string(h.job(first)), User: h.labelsOf(first).user, Accounting: h.labelsOf(first).Accounting,
 				Started: time.UnixMicro(j.started).In(zone), Ended: time.UnixMicro(j.ended).In(zone),
 			}
 			var t totals
 			for _, i := range j.runs {
 				r := h.at(i)
 				t.add(j, r)
-				row.Name, row.Hosts = cmp.Or(row.Name, string(h.name(r))), append(row.Hosts, h.labels[r.labels].host)
+				row.Name, row.Hosts = cmp.Or(row.Name, string(h.name(r))), append(row.Hosts, h.hosts.values[r.host])
 			}
 			slices.Sort(row.Hosts)
 			row.Hosts = slices.Compact(row.Hosts)
@@ -236,19 +252,19 @@ func (h *History) jobRows(starts []jobStart, order []uint32, zone *time.Location
 // Use is some GPU-hours, and the idle ones among them.
 type Use struct{ Hours, Idle float64 }
 
-// Periods spreads each user's use over a number of periods of one length.
-func (h *History) Periods(start time.Time, length time.Duration, count int) map[string][]Use {
+// Periods spreads each user's use over the periods between some times, which are in order.
+func (h *History) Periods(times []time.Time) map[string][]Use {
 	users := map[string][]Use{}
 	for _, i := range h.sorted(time.Time{}) {
-		r, user := h.at(i), h.labels[h.at(i).labels].user
-		for k := range count {
-			from := start.Add(time.Duration(k) * length).UnixMicro()
-			overlap := min(r.ended, from+length.Microseconds()) - max(r.started, from)
+		r := h.at(i)
+		user := h.labelsOf(r).user
+		for k, end := range times[1:] {
+			overlap := min(r.ended, end.UnixMicro()) - max(r.started, times[k].UnixMicro())
 			if overlap <= 0 {
 				continue
 			}
 			if users[user] == nil {
-				users[user] = make([]Use, count)
+				users[user] = make([]Use, len(times)-1)
 			}
 			part := float64(overlap) / float64(r.ended-r.started)
 			users[user][k].Hours += part * r.gpus * r.hours()

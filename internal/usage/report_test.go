@@ -119,7 +119,7 @@ func TestGroupsWeightsAndWaste(t *testing.T) {
 			t.Errorf("by %s: got\n%swant\n%s", by, got, want)
 		}
 	}
-	if got := historyOf(whole).Periods(at(1), 45*time.Minute, 2)["alice"]; !slices.Equal(got, []Use{{1.5, 0.375}, {0.5, 0.125}}) {
+	if got := historyOf(whole).Periods([]time.Time{at(1), at(2701), at(5401)})["alice"]; !slices.Equal(got, []Use{{1.5, 0.375}, {0.5, 0.125}}) {
 		t.Errorf("over two periods: %v", got)
 	}
 }

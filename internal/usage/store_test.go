@@ -43,7 +43,7 @@ func TestAppendWritesTheSamplesFormat(t *testing.T) {
 	must(t, err)
 	defer syscall.Umask(syscall.Umask(0o077))
 	for line := range bytes.Lines(data) {
-		r, err := parse(line)
+		r, err := parse(string(line))
 		must(t, err)
 		dir := filepath.Join(t.TempDir(), "new")
 		must(t, Append(dir, 1<<20, r))

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/ledger"
@@ -25,14 +26,41 @@ type table struct {
 	blocks [][]run
 	count  int
 	text   [][]byte
-	labels []labels
-	known  map[labels]uint32
+	hosts  numbering[string]
+	labels numbering[labels]
 }
 
 // labels is what many records have in common.
 type labels struct {
-	host, user, model string
+	user, model string
 	ledger.Accounting
+}
+
+// clone lets go of the line from which the labels were read.
+func (l labels) clone() labels {
+	for _, s := range []*string{&l.user, &l.model, &l.Project, &l.Account, &l.Group, &l.Queue} {
+		*s = strings.Clone(*s)
+	}
+	return l
+}
+
+// numbering keeps each value once.
+type numbering[T comparable] struct {
+	values  []T
+	numbers map[T]uint32
+}
+
+func (n *numbering[T]) number(value T, clone func(T) T) uint32 {
+	i, found := n.numbers[value]
+	if !found {
+		if n.numbers == nil {
+			n.numbers = map[T]uint32{}
+		}
+		i = uint32(len(n.values))
+		n.values = append(n.values, clone(value))
+		n.numbers[n.values[i]] = i
+	}
+	return i
 }
 
 // run is the GPUs of one model in one record. A figure below 0 is unknown.
@@ -42,7 +70,7 @@ type run struct {
 	gpus, joules                    float64
 	measured, load, idleHours, peak float32 // peak is a part of the unit's memory
 	peakMiB                         int32
-	labels                          uint32
+	host, labels                    uint32
 	// The job's id and name follow each other in a block of text.
 	block, jobLength, nameLength uint16
 	running                      bool
@@ -51,13 +79,15 @@ type run struct {
 
 func (t *table) at(i uint32) *run { return &t.blocks[i/runsPerBlock][i%runsPerBlock] }
 
+func (t *table) labelsOf(r *run) *labels { return &t.labels.values[r.labels] }
+
 func (t *table) job(r *run) []byte { return t.text[r.block][r.offset:][:r.jobLength] }
 
 func (t *table) name(r *run) []byte {
 	return t.text[r.block][r.offset+uint32(r.jobLength):][:r.nameLength]
 }
 
-func (t *table) add(record *Record) {
+func (t *table) add(record *Record, host uint32) {
 	job, name := record.Job[:min(len(record.Job), nameLimit)], record.Name[:min(len(record.Name), 4*nameLimit)]
 	if len(t.text) == 0 || len(t.text[len(t.text)-1])+len(job)+len(name) > textPerBlock {
 		t.text = append(t.text, make([]byte, 0, textPerBlock))
@@ -65,7 +95,7 @@ func (t *table) add(record *Record) {
 	block := len(t.text) - 1
 	empty := run{
 		submitted: unknownTime, started: record.Started.UnixMicro(), ended: record.Ended.UnixMicro(), running: record.Running,
-		joules: -1, idleHours: -1, peak: -1, peakMiB: -1,
+		host: host, joules: -1, idleHours: -1, peak: -1, peakMiB: -1,
 		block: uint16(block), offset: uint32(len(t.text[block])), jobLength: uint16(len(job)), nameLength: uint16(len(name)),
 	}
 	t.text[block] = append(append(t.text[block], job...), name...)
@@ -74,25 +104,14 @@ func (t *table) add(record *Record) {
 	}
 	slices.SortFunc(record.GPUs, func(a, b GPU) int { return cmp.Compare(a.Name, b.Name) })
 	var r *run
+	held := record.held()
 	for i, g := range record.GPUs {
 		if i == 0 || g.Name != record.GPUs[i-1].Name {
-			empty.labels = t.intern(labels{record.Host, record.User, g.Name, record.Accounting})
+			empty.labels = t.labels.number(labels{record.User, g.Name, record.Accounting}, labels.clone)
 			r = t.append(empty)
 		}
-		r.add(g, record.held())
+		r.add(g, held)
 	}
-}
-
-func (t *table) intern(l labels) uint32 {
-	i, found := t.known[l]
-	if !found {
-		if t.known == nil {
-			t.known = map[labels]uint32{}
-		}
-		i = uint32(len(t.labels))
-		t.known[l], t.labels = i, append(t.labels, l)
-	}
-	return i
 }
 
 func (t *table) append(r run) *run {
@@ -132,6 +151,7 @@ func (r *run) hours() float64 {
 type job struct {
 	runs                      []uint32
 	submitted, started, ended int64
+	running                   bool
 }
 
 // includes reports whether r is a run of this job, and not of a later job with the same number.
@@ -155,9 +175,9 @@ func (t *table) sorted(until time.Time) []uint32 {
 			return cmp.Compare(x.hash, y.hash)
 		}
 		a, b := t.at(x.run), t.at(y.run)
-		la, lb := &t.labels[a.labels], &t.labels[b.labels]
+		la, lb := t.labelsOf(a), t.labelsOf(b)
 		return cmp.Or(bytes.Compare(t.job(a), t.job(b)), cmp.Compare(la.user, lb.user), cmp.Compare(a.started, b.started),
-			cmp.Compare(la.host, lb.host), cmp.Compare(la.model, lb.model))
+			cmp.Compare(a.host, b.host), cmp.Compare(la.model, lb.model))
 	}
 	slices.SortFunc(entries, compare)
 	order := make([]uint32, 0, len(entries))
@@ -183,13 +203,13 @@ func (r *run) replaces(other *run) bool {
 // firstJob joins the runs at the start of a sorted list.
 func (t *table) firstJob(order []uint32) job {
 	first := t.at(order[0])
-	j, count := job{submitted: first.submitted, started: first.started, ended: first.ended}, 1
+	j, count := job{submitted: first.submitted, started: first.started, ended: first.ended, running: first.running}, 1
 	for ; count < len(order); count++ {
 		r := t.at(order[count])
-		if !j.includes(r) || !bytes.Equal(t.job(r), t.job(first)) || t.labels[r.labels].user != t.labels[first.labels].user {
+		if !j.includes(r) || !bytes.Equal(t.job(r), t.job(first)) || t.labelsOf(r).user != t.labelsOf(first).user {
 			break
 		}
-		j.ended = max(j.ended, r.ended)
+		j.ended, j.running = max(j.ended, r.ended), j.running || r.running
 		if j.submitted == unknownTime {
 			j.submitted = r.submitted
 		}
@@ -197,3 +217,6 @@ func (t *table) firstJob(order []uint32) job {
 	j.runs = order[:count]
 	return j
 }
+
+// GCPercent suits a program that reads many records. Nearly all that stays has no pointers, so collecting is cheap.
+const GCPercent = 25
