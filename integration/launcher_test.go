@@ -73,3 +73,34 @@ func TestEarlierHookLinesWorkUntilSetupReplacesThem(t *testing.T) {
 	c.Root().Must("gpulease", "doctor")
 	runs()
 }
+
+func TestAKilledLauncherLeavesTheQueueOpen(t *testing.T) {
+	t.Parallel()
+	cluster.NeedRoot(t)
+	c := cluster.StartCell(t, cluster.Options{GPUs: 1})
+	// The first time that it runs for each hook, it kills the launcher above it, and stays.
+	site := c.Write("site-hook", fmt.Sprintf(`#!/bin/bash
+		mkdir %[1]s/$1 2>/dev/null || exit 0
+		echo $PPID >%[1]s/$1/pid
+		read -r _ _ _ launcher _ </proc/$PPID/stat
+		[[ $(</proc/$launcher/comm) == launch ]] && kill -KILL $launcher && exec sleep 600`, c.Path("out")))
+	for _, hook := range []string{"prolog", "epilog"} {
+		c.Root().Must("qconf", "-mattr", "queue", hook, fmt.Sprintf("root@%s %s --then root@%s %[2]s", c.Libexec("launch"), hook, site), "all.q")
+	}
+	job := c.Alice().Qsub("-l", "gpu=1", c.Work())
+	c.Await("the job to end, or the queue to close", func() bool {
+		_, open := c.Root().Run("qselect", "-qs", "E")
+		return open == nil || c.Root().Must("qstat", "-u", "*") == ""
+	})
+	if out, err := c.Root().Run("qselect", "-qs", "E"); err == nil {
+		t.Fatal("a queue is in error:", out)
+	}
+	c.AssertClean()
+	equal(t, "runs of the job", len(c.Starts(job)), 1)
+	equal(t, "its usage records", strings.Count(c.Read("data/usage-node1.jsonl"), "\n"), 1)
+	contains(t, c.Read("out/epilog/pid"), "\n")
+	// A prolog that lived on could give its GPUs to the job's next run.
+	if out, err := c.Root().Run("ps", strings.TrimSpace(c.Read("out/prolog/pid"))); err == nil {
+		t.Error("the prolog has outlived its launcher:", out)
+	}
+}

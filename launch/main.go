@@ -53,10 +53,14 @@ func start(stack *initialStack) {
 		explain("the hook line names neither prolog nor epilog; run gpulease setup sge again", 0)
 		exit(statusRetry)
 	}
+	fallback, written := writeFallback(name)
 	ended := runHook(name, &stack.words[1], memoryLimited, signals)
 	status, reason := outcome(name, ended, memoryLimited)
 	if reason != "" {
 		explain(reason, ended)
+	}
+	if written {
+		removeFallback(fallback)
 	}
 	exit(status)
 }

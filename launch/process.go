@@ -34,6 +34,9 @@ func runHook(name string, args **byte, memoryLimited bool, signals signalSet) in
 		return statusCannotRun
 	}
 	if pid == 0 {
+		if name == "prolog" { // one that outlived the launcher could meet the job's next run
+			_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_PDEATHSIG, uintptr(syscall.SIGKILL), 0)
+		}
 		setSignalMask(signals)
 		if memoryLimited {
 			execute(name, "32", args) // a 32-bit Go program needs far less address space
@@ -62,23 +65,6 @@ func execute(name, suffix string, args **byte) {
 	environment := [2]*byte{unsafe.StringData("GOMAXPROCS=1\x00")}
 	_, _, _ = syscall.RawSyscall(syscall.SYS_EXECVE, uintptr(unsafe.Pointer(&path.bytes)),
 		uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(&environment)))
-}
-
-// explain tells the job's log and the qmaster, with number in place of "#". The shepherd is our parent.
-func explain(reason string, number int) {
-	var path, line buffer
-	line.add("gpulease: ")
-	line.addWithNumber(reason, number)
-	line.add("\n")
-	line.writeTo(uintptr(syscall.Stderr))
-
-	parent, _, _ := syscall.RawSyscall(syscall.SYS_GETPPID, 0, 0, 0)
-	path.addWithNumber("/proc/#/cwd/error", int(parent))
-	const flags = syscall.O_WRONLY | syscall.O_APPEND | syscall.O_NOFOLLOW | syscall.O_NONBLOCK
-	file, _, errno := syscall.RawSyscall(syscall.SYS_OPENAT, 0, uintptr(unsafe.Pointer(&path.bytes)), flags)
-	if errno == 0 {
-		line.writeTo(file)
-	}
 }
 
 func exit(status int) { _, _, _ = syscall.RawSyscall(syscall.SYS_EXIT_GROUP, uintptr(status), 0, 0) }
