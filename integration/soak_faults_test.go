@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -21,8 +22,8 @@ func (s *soak) faults() []fault {
 	return []fault{
 		{"prolog hunts", func(string) { s.count["prologs killed"] += len(s.kill("prolog")) }},
 		{"epilog hunts", func(string) { s.count["epilogs killed"] += len(s.kill("epilog")) }},
-		{"launcher hunts", func(string) { s.count["launchers killed"] += s.excuse(s.kill("launch")) }},
-		{"shepherd hunts", func(string) { s.count["shepherds killed"] += s.excuse(s.kill("sge_shepherd")) }},
+		{"launcher hunts", func(string) { s.count["launchers killed"] += s.harm("launcher killed", s.kill("launch")...) }},
+		{"shepherd hunts", func(string) { s.count["shepherds killed"] += s.harm("shepherd killed", s.kill("sge_shepherd")...) }},
 		{"sensors killed", func(host string) { _, _ = s.Root().Sh("kill -KILL " + s.SensorPID(host)) }},
 		{"execds killed", s.restartExecd},
 		{"qmaster restarts", func(string) {
@@ -49,7 +50,13 @@ func (s *soak) faults() []fault {
 		{"full state directories", func(host string) {
 			s.Root().MustSh(fmt.Sprintf("for n in {1..20}; do cat /dev/zero >>%s 2>/dev/null || sleep 0.1; done; rm %[1]s", s.Path("state", host, "filler")))
 		}},
-		{"torn ledgers", func(host string) { s.Root().Must("truncate", "-s", "50", s.Path("state", host, "ledger.json")) }},
+		{"torn ledgers", func(host string) { s.Root().Must("truncate", "-c", "-s", "50", s.stateDir(host)+"/ledger.json") }},
+		{"removed state directories", func(host string) { _, _ = s.Root().Run("rm", "-rf", s.stateDir(host)) }}, // hooks may write meanwhile
+		{"slices changed", func(string) { s.split(s.random.IntN(3) > 0) }},
+		{"slices changed", func(string) { s.split(s.random.IntN(3) > 0) }},
+		{"configurations", s.reconfigure},
+		{"reservations", s.reserve},
+		{"suspensions", s.suspend},
 		{"outside uses", s.useFromOutside},
 	}
 }
@@ -67,19 +74,19 @@ func (s *soak) kill(name string) []string {
 	done 2>/dev/null`, name)))
 }
 
-func (s *soak) excuse(tasks []string) int {
-	for _, task := range tasks {
-		job, _, _ := strings.Cut(task, ".")
-		s.excused[job] = true
+// harm notes what was done to some jobs, unless something was done to them before. It returns their number.
+func (s *soak) harm(cause string, jobs ...string) int {
+	for _, job := range jobs {
+		s.log.harmed[job] = cmp.Or(s.log.harmed[job], cause)
 	}
-	return len(tasks)
+	return len(jobs)
 }
 
 func (s *soak) restartExecd(host string) {
 	s.restarts[host] = append(s.restarts[host], time.Now())
-	s.excuse(strings.Fields(s.On(host).MustSh(fmt.Sprintf(
+	s.harm("execd killed", strings.Fields(s.On(host).MustSh(fmt.Sprintf(
 		`pid=$(cat %s); kill -KILL $pid; while kill -0 $pid 2>/dev/null; do sleep 0.1; done; ls %s; sge_execd >/dev/null 2>&1
-		until [[ $(cat %[1]s) != "$pid" ]]; do sleep 0.1; done`, s.Spool(host, "execd.pid"), s.Spool(host, "active_jobs")))))
+		until [[ $(cat %[1]s) != "$pid" ]]; do sleep 0.1; done`, s.Spool(host, "execd.pid"), s.Spool(host, "active_jobs"))))...)
 }
 
 // withDriver runs change, then lets the host's driver tell the truth.
@@ -97,7 +104,7 @@ func (s *soak) useFromOutside(host string) {
 	s.background.Go(func() {
 		user := s.On(host).As("alice")
 		claim := s.Path("out", name+".claim")
-		out, _ := user.Sh(fmt.Sprintf(`qwrap --timeout 10s sh -c 'echo $GPULEASE_UUIDS >%s; until [ -e %s ]; do sleep 0.2; done' >/dev/null 2>&1 &
+		out, _ := user.Sh(fmt.Sprintf(`qwrap -n 1 --gpu 0,1,2,3 --timeout 10s sh -c 'echo $GPULEASE_UUIDS >%s; until [ -e %s ]; do sleep 0.2; done' >/dev/null 2>&1 &
 			until [[ -s %[1]s ]] || ! kill -0 $! 2>/dev/null; do sleep 0.1; done; cat %[1]s 2>/dev/null`, claim, s.Path("out", name)))
 		id := strings.TrimSpace(out)
 		if id == "" {
@@ -109,7 +116,7 @@ func (s *soak) useFromOutside(host string) {
 			})
 		}
 		show(gpu.Process{PID: 4242, Type: gpu.Compute})
-		_, _ = user.Sh(fmt.Sprintf("(sleep 5; touch %s) & GPULEASE_UUIDS=%s JOB_ID=%s %s 10", s.Path("out", name), id, name, s.Work()))
+		_, _ = user.Sh(fmt.Sprintf("(sleep 5; touch %s) & GPULEASE_UUIDS=%s JOB_ID=%s %s 10", s.Path("out", name), id, name, s.run))
 		show()
 	})
 }

@@ -4,10 +4,10 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -16,171 +16,184 @@ import (
 
 	"github.com/gpulease/gpulease/integration/cluster"
 	"github.com/gpulease/gpulease/internal/gpu"
+	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/status"
 )
 
 var (
-	soakJobs = flag.Int("soak.jobs", 150, "how many jobs the soak runs")
+	soakJobs = flag.Int("soak.jobs", 120, "how many jobs the soak runs, before those that take every GPU at its end")
 	soakSeed = flag.Uint64("soak.seed", 1, "what fixes the soak's jobs and the order of its faults")
 )
 
-const soakGPUs = 8
+const (
+	soakGPUs = 8
+	// jobsPerFault is lower in a soak that is too short to have every fault otherwise.
+	jobsPerFault = 10
+)
 
 // soak is a cluster under load and under faults.
 type soak struct {
 	*cluster.Cell
-	random *rand.Rand
-	jobs   []string
-	// excused holds the jobs whose shepherd, launcher or execd was killed.
-	// What becomes of those is the scheduler's verdict.
-	excused  map[string]bool
-	count    map[string]int
-	restarts map[string][]time.Time // of each host's execd
+	run           string // the path of runScript
+	random, sizes *rand.Rand
+	log           soakLog
+	restarts      map[string][]time.Time // of each host's execd
+	inTransit     map[string]time.Time   // by job
+	resumeAt      time.Time              // for the suspended jobs
+	layout        int                    // of splitCard
+	count         map[string]int
 
 	background sync.WaitGroup
 	mu         sync.Mutex
 	cards      map[string][]gpu.Device // what the driver would say; guarded by mu
+	later      []string                // what the background has counted; guarded by mu
 }
 
+// startSoak sets a cluster up with the first release, or with today's in a checkout that has no history.
 func startSoak(t *testing.T) *soak {
 	cluster.NeedRoot(t)
 	s := &soak{
-		Cell:   cluster.StartCell(t, cluster.Options{Hosts: 3, GPUs: soakGPUs}),
-		random: rand.New(rand.NewPCG(*soakSeed, 0)), excused: map[string]bool{}, count: map[string]int{}, cards: map[string][]gpu.Device{},
-		restarts: map[string][]time.Time{},
+		Cell:   cluster.StartCell(t, cluster.Options{Hosts: 3, GPUs: soakGPUs, Bare: true}),
+		random: rand.New(rand.NewPCG(*soakSeed, 0)), sizes: rand.New(rand.NewPCG(*soakSeed, 1)), log: soakLog{harmed: map[string]string{}},
+		restarts: map[string][]time.Time{}, inTransit: map[string]time.Time{}, count: map[string]int{}, cards: map[string][]gpu.Device{},
 	}
-	// The check also makes the hooks live long enough to be hit.
-	s.Configure(fmt.Sprintf("timeout = \"1s\"\n[health]\ncheck = %q", s.Write("check", "#!/bin/sh\nexec sleep 0.05\n")))
+	s.run = s.Write("run", fmt.Sprintf(runScript, s.Path("out/runs"), s.Work()))
+	s.Write("nested", fmt.Sprintf(nestedScript, s.run))
+	s.Write("check", "#!/bin/sh\nexec sleep 0.05\n")
+	s.Root().Must("mkdir", "-m", "777", s.Path("out/job-logs"))
 	for _, host := range s.Hosts {
 		s.cards[host] = cluster.GPUs(host, soakGPUs)
-		s.Root().Must("mount", "-t", "tmpfs", "-o", "size=256k,mode=755", "state", s.Path("state", host))
+		s.Root().Must("mount", "--mkdir=0755", "-t", "tmpfs", "-o", "size=256k,mode=755", "state", filepath.Dir(s.stateDir(host)))
+		for index := range soakGPUs {
+			s.log.cards = append(s.log.cards, soakCard{host, index})
+		}
 	}
+	s.split(true)
+	s.configure(soakConfig{})
+	if hasHistory() {
+		installRelease(s.Installation)
+		s.count["upgrades"]++
+	}
+	s.Setup()
+	s.log.from = time.Now()
 	return s
-}
-
-// submit tops the waiting jobs up, with sizes and lengths that the seed fixes.
-func (s *soak) submit(sizes *rand.Rand, total int) {
-	waiting := strings.Count(s.Root().Must("qstat", "-u", "*", "-s", "p"), "\n")
-	var line string
-	for range min(80-waiting, total-len(s.jobs)) {
-		line += fmt.Sprintf("qsub -terse -r y -j y -o /dev/null -l gpu=%d %s 0.%d\n", []int{0, 1, 1, 1, 1, 1, 2, 2, 3}[sizes.IntN(9)], s.Work(), sizes.IntN(10))
-	}
-	if line != "" {
-		s.jobs = append(s.jobs, strings.Fields(s.Root().As([]string{"alice", "bob"}[len(s.jobs)%2]).MustSh(line))...)
-	}
-}
-
-// wrapUntilStopped keeps a user on each host running commands through qwrap.
-func (s *soak) wrapUntilStopped() {
-	for _, host := range s.Hosts {
-		s.background.Go(func() {
-			_, _ = s.On(host).As("bob").Sh(fmt.Sprintf("until [[ -e %s ]]; do qwrap --timeout 5s %s 0.3; sleep 1; done >/dev/null 2>&1", s.Path("out/stop"), s.Work()))
-		})
-	}
 }
 
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	s, started := startSoak(t), time.Now()
+	s := startSoak(t)
 	defer s.background.Wait()
 	defer s.Signal("stop")
+	defer s.Signal("old")
 	s.wrapUntilStopped()
-	sizes, faults := rand.New(rand.NewPCG(*soakSeed, 1)), s.faults()
+	s.upgrade()
+	faults := s.faults()
+	step := min(jobsPerFault, (*soakJobs-len(s.log.jobs))/len(faults)+1)
 	// Each round has every fault once, in an order of its own.
-	for len(s.jobs) < *soakJobs {
-		for _, i := range s.random.Perm(len(faults)) {
-			s.submit(sizes, min(*soakJobs, len(s.jobs)+20))
+	for len(s.log.jobs) < *soakJobs {
+		for n, i := range s.random.Perm(len(faults)) {
+			if n == len(faults)/3 {
+				s.Signal("old")
+			}
+			s.topUp(step, true)
 			faults[i].inject(s.Hosts[s.random.IntN(len(s.Hosts))])
 			s.count[faults[i].name]++
-			s.reopen()
 		}
 	}
-	inTransit := map[string]time.Time{}
-	s.Await("the jobs to end", func() bool {
-		s.reopen()
-		listing := s.Root().Must("qstat", "-u", "*")
-		s.rescue(listing, inTransit)
-		return listing == ""
-	})
+	s.configure(usualConfig())
+	s.split(true)
 	s.Signal("stop")
+	s.awaitJobs()
 	s.background.Wait()
+	s.fill()
+	s.awaitJobs()
 	s.AssertClean()
 	for _, host := range s.Hosts {
 		s.Await("all of "+host+" to be free", func() bool {
-			return !slices.ContainsFunc(s.Status(host).GPUs, func(g status.GPU) bool { return g.State != gpu.Free })
+			var stored ledger.Ledger // only the cell sees its file system
+			return json.Unmarshal([]byte(s.Root().Must("cat", s.stateDir(host)+"/ledger.json")), &stored) == nil && len(stored.Leases) == 0 &&
+				!slices.ContainsFunc(s.Status(host).GPUs, func(g status.GPU) bool { return g.State != gpu.Free })
 		})
 	}
-	s.judge()
-	t.Logf("seed %d: %d jobs in %v; %v", *soakSeed, len(s.jobs), time.Since(started).Round(time.Second), s.count)
+	s.report(s.readLog())
 }
 
-// reopen clears the errors that killed shepherds and launchers cause. judge checks that there were no others.
-func (s *soak) reopen() {
+// awaitJobs waits for all jobs to end, for as long as some do.
+func (s *soak) awaitJobs() {
+	for left := strings.Count(s.tend(), "\n"); left > 0; {
+		before := left
+		s.Await("a job to end", func() bool { left = strings.Count(s.tend(), "\n"); return left < before })
+	}
+}
+
+func (s *soak) countLater(what string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.later = append(s.later, what)
+}
+
+// tend does an administrator's work, and returns the list of jobs. The checks see to it that every queue error has a known cause.
+func (s *soak) tend() string {
 	if _, err := s.Root().Sh(`qselect -qs E >/dev/null 2>&1 && qmod -cq '*'`); err == nil {
 		s.count["times that queues were reopened"]++
 	}
-}
-
-// rescue requeues the jobs that never reached their host: one that is sent to a dead execd
-// stays in transit for ever if the qmaster restarts before it has sent it again.
-func (s *soak) rescue(listing string, since map[string]time.Time) {
+	listing := s.Root().Must("qstat", "-u", "*")
 	for line := range strings.Lines(listing) {
-		f := strings.Fields(line)
-		if len(f) < 8 || f[4] != "t" && f[4] != "Rt" {
-			continue
+		switch f := strings.Fields(line); {
+		case len(f) < 8 || f[0] == "job-ID":
+		case strings.Contains(f[4], "E"):
+			s.T.Fatalf("a job is in error: %s", line)
+		case strings.Contains(f[4], "s") && time.Now().After(s.resumeAt):
+			_, _ = s.Root().Run("qmod", "-usj", f[0])
+		case strings.HasSuffix(f[4], "t"):
+			s.rescue(f[0]+".1", strings.TrimPrefix(f[7], "all.q@"))
 		}
-		job, host := f[0], strings.TrimPrefix(f[7], "all.q@")
-		if _, err := os.Stat(s.Spool(host, "active_jobs", job+".1")); err == nil || since[job].IsZero() {
-			since[job] = time.Now()
-		} else if time.Since(since[job]) > 20*time.Second {
-			_, _ = s.Root().Run("qmod", "-f", "-rj", job)
-			s.count["jobs that the scheduler stranded in transit"]++
-			s.excused[job], since[job] = true, time.Now()
-		}
+	}
+	return listing
+}
+
+// rescue requeues a job that never reaches its host: one that is sent to a dead execd
+// stays in transit for ever if the qmaster restarts before it has sent it again.
+func (s *soak) rescue(job, host string) {
+	if _, err := os.Stat(s.Spool(host, "active_jobs", job)); err == nil || s.inTransit[job].IsZero() {
+		s.inTransit[job] = time.Now()
+	} else if time.Since(s.inTransit[job]) > 20*time.Second {
+		_, _ = s.Root().Run("qmod", "-f", "-rj", job)
+		s.count["jobs stranded in transit"] += s.harm("execd killed", job)
+		s.inTransit[job] = time.Now()
 	}
 }
 
-func (s *soak) judge() {
-	messages := s.Read("cell/spool/qmaster/messages")
-	// A restarted execd may give a new job the group of an older one, whose shepherd then kills both.
-	for _, match := range regexp.MustCompile(`(?m)^(.{19}).* job (\d+)\.1 failed on host (\w+) .* died through signal KILL`).FindAllStringSubmatch(messages, -1) {
-		when, err := time.ParseInLocation("01/02/2006 15:04:05", match[1], time.Local)
-		s.Check(err)
-		if slices.ContainsFunc(s.restarts[match[3]], func(t time.Time) bool { return when.Sub(t) > -time.Second && when.Sub(t) < 15*time.Second }) {
-			s.excused[match[2]] = true
-		}
+func (s *soak) report(l soakLog) {
+	for _, finding := range l.findings() {
+		s.T.Error(finding)
 	}
-	finished := map[string]int{}
-	for _, task := range s.Finished() {
-		job, _, _ := strings.Cut(task, ".")
-		if finished[job]++; strings.HasPrefix(job, "pid") {
-			s.count["qwrap commands run"]++
-		}
-	}
-	for _, job := range s.jobs {
-		switch {
-		case finished[job] == 1:
-		case s.excused[job]:
-			s.count["jobs lost or rerun by the scheduler's verdict"]++
-		default:
-			s.T.Errorf("job %s finished %d times", job, finished[job])
-		}
-	}
-	failures := regexp.MustCompile(`marked QERROR as result of job (\d+)`).FindAllStringSubmatch(messages, -1)
-	if len(failures) == 0 && s.count["times that queues were reopened"] > 0 {
+	if len(l.queueErrors) == 0 && s.count["times that queues were reopened"] > 0 {
 		s.T.Error("queues were in error, but the qmaster's log names no job")
 	}
-	for _, match := range failures {
-		if s.count["queue errors by the scheduler's verdict"]++; !s.excused[match[1]] {
-			s.T.Errorf("job %q put a queue into error", match[1])
-		}
+	_, byCause := l.wrongEndings()
+	maps.Copy(s.count, byCause)
+	for _, what := range s.later {
+		s.count[what]++
 	}
+	for _, hosts := range l.sentBack {
+		s.count[fmt.Sprintf("jobs sent back %2d times", len(hosts))]++
+	}
+	s.count["usage records"] = len(l.records)
+	_, longest := l.idleCards()
+	lines := fmt.Sprintf("seed %d: %d jobs in %v; a GPU was idle beside a job that fits for at most %v",
+		*soakSeed, len(l.jobs), l.to.Sub(l.from).Round(time.Second), longest)
+	for _, what := range slices.Sorted(maps.Keys(s.count)) {
+		lines += fmt.Sprintf("\n%5d  %s", s.count[what], what)
+	}
+	s.T.Log(lines)
 }
 
 // The soak must be able to fail: with a prolog that sees no lease and takes no gate, jobs meet on a GPU.
 func TestSoakCatchesBrokenLocking(t *testing.T) {
 	t.Parallel()
-	s := startSoak(t)
+	cluster.NeedRoot(t)
+	s := cluster.StartCell(t, cluster.Options{GPUs: soakGPUs})
 	overlay := map[string]map[string]string{"Replace": {}}
 	for file, edits := range map[string][]string{
 		"node/judge.go": {"range f.Ledger.Leases {", "range f.Ledger.Leases[:0] {"},

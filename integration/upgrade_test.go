@@ -22,10 +22,15 @@ var buildRelease = sync.OnceValues(func() (string, error) {
 	return dir, err
 })
 
+func hasHistory() bool {
+	_, err := cluster.Exec("git", "-C", cluster.Checkout(), "cat-file", "-e", release)
+	return err == nil
+}
+
 // installRelease puts that release's programs in place of today's.
 func installRelease(in *cluster.Installation) {
 	in.T.Helper()
-	if _, err := cluster.Exec("git", "-C", cluster.Checkout(), "cat-file", "-e", release); err != nil {
+	if !hasHistory() {
 		in.T.Skip("this checkout has no history")
 	}
 	dir, err := buildRelease()
