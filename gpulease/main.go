@@ -21,6 +21,7 @@ type cli struct {
 	Version kong.VersionFlag `help:"Print the version."`
 
 	Status  statusCmd  `cmd:"" help:"Show this host's GPUs, or the whole cluster's."`
+	Why     whyCmd     `cmd:"" help:"Say why a job waits, and what to change."`
 	Env     envCmd     `cmd:"" help:"Print a job's GPU variables, for eval."`
 	Usage   usageCmd   `cmd:"" help:"Report GPU-hours, efficiency, waiting and turnaround time."`
 	Setup   setupCmd   `cmd:"" help:"Set up a scheduler or a shared machine. Without --apply, only print the plan."`

@@ -8,12 +8,14 @@ import (
 	sgeclient "github.com/gpulease/gpulease/internal/sge/client"
 	sgesetup "github.com/gpulease/gpulease/internal/sge/setup"
 	"github.com/gpulease/gpulease/internal/status"
+	"github.com/gpulease/gpulease/internal/why"
 )
 
-// scheduler is what doctor and the cluster view need of one.
+// scheduler is what doctor, why and the cluster view need of one.
 type scheduler struct {
 	cluster func() (status.Cluster, error)
 	doctor  func() doctor.Findings
+	why     func(job string) (why.Report, error)
 }
 
 // findScheduler returns the scheduler whose commands this host has, or nil. qwrap looks in the same order.
@@ -22,12 +24,14 @@ func findScheduler(a *app, cfg config.Config) *scheduler {
 		return &scheduler{
 			cluster: func() (status.Cluster, error) { return sgesetup.Cluster(a.ctx, c, cfg) },
 			doctor:  func() doctor.Findings { return sgesetup.Doctor(a.ctx, c, cfg) },
+			why:     func(job string) (why.Report, error) { return sgesetup.Why(a.ctx, c, cfg, job) },
 		}
 	}
 	if conf, err := pbsclient.ReadConf(); err == nil {
 		return &scheduler{
 			cluster: func() (status.Cluster, error) { return pbssetup.Cluster(a.ctx, conf, cfg) },
 			doctor:  func() doctor.Findings { return pbssetup.Doctor(a.ctx, conf, cfg) },
+			why:     func(job string) (why.Report, error) { return pbssetup.Why(a.ctx, conf, cfg, job) },
 		}
 	}
 	return nil

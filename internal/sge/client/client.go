@@ -60,6 +60,14 @@ type Listed struct {
 	Submitted string          `xml:"JB_submission_time"` // only while the job waits
 	Requests  []ListedRequest `xml:"hard_request"`
 	Queues    []string        `xml:"hard_req_queue"`
+	Started   string          `xml:"JAT_start_time"`
+	Project   string          `xml:"JB_project"` // only with -ext
+	Parallel  struct {
+		Name string `xml:"name,attr"` // may be a pattern
+	} `xml:"requested_pe"`
+	// After has the jobs that must end first, and TasksAfter the arrays whose tasks must.
+	After      []string `xml:"predecessor_jobs"`
+	TasksAfter []string `xml:"ad_predecessor_jobs"`
 
 	// Open Cluster Scheduler has another name for the time, and requests for one scope of a parallel job.
 	TaskSubmitted  string          `xml:"JAT_submission_time"`

@@ -104,6 +104,9 @@ func (e ComplexEntry) Shortcut() string { return e.column(columnShortcut) }
 // Type is INT, RSMAP, STRING and so on.
 func (e ComplexEntry) Type() string { return e.column(columnType) }
 
+// Relation is how a request is compared with what a host has: <=, == and so on.
+func (e ComplexEntry) Relation() string { return e.column(columnRelation) }
+
 // Requestable is YES, NO or FORCED.
 func (e ComplexEntry) Requestable() string { return e.column(columnRequestable) }
 
