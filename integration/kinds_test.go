@@ -63,7 +63,7 @@ func TestAJobGetsTheKindThatItAsksFor(t *testing.T) {
 	equal(t, "jobs that were sent back", sentBack(c), "")
 
 	for request, parts := range map[string][]string{
-		"gpu=1,gpu_type=H100*":       {"no host has 1 GPU (model H100*)", "2 RTX_3090 (24G, capability 8.6)"},
+		"gpu=3,gpu_type=RTX_3090*":   {"no host has 3 GPUs (model RTX_3090*)", "2 RTX_3090 (24G, capability 8.6)"},
 		"gpu=7":                      {"no host has 7 GPUs"},
 		"gpu=3,gpu_mem=40G,h=node1":  {"no host has 3 GPUs (40960 MiB)"},
 		"gpu=2,gpu_type=*MIG*":       {"no host has"},

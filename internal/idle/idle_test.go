@@ -48,7 +48,7 @@ func TestWhenAJobIsWarnedAndEnded(t *testing.T) {
 	ends := warns
 	ends.EndAfter.Duration = 5 * time.Minute
 	dry, staff, queue := ends, ends, ends
-	dry.DryRun, staff.ExemptGroups, queue.ExemptQueues = true, []string{"staff"}, []config.Glob{"debug*"}
+	dry.DryRun, staff.ExemptGroups, queue.ExemptQueues = true, []string{"staff"}, []config.Glob{{Pattern: "debug*"}}
 	const long = "............"
 	for name, c := range map[string]struct{ got, want string }{
 		"no setting":             {events(config.Idle{}, ledger.Owner{}, long), ""},

@@ -2,6 +2,7 @@
 package why
 
 import (
+	"strings"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/place"
@@ -111,6 +112,18 @@ const (
 
 // Refusal is a host's reason for not starting a job.
 type Refusal struct{ Host, Cause string }
+
+// ParseRefusal reads the note that a host leaves on a job: "... not started on HOST[ at TIME]: CAUSE". It is nil for any other text.
+func ParseRefusal(note string) *Refusal {
+	_, rest, _ := strings.Cut(note, " not started on ")
+	where, cause, found := strings.Cut(rest, ": ")
+	if !found {
+		return nil
+	}
+	host, _, _ := strings.Cut(where, " ")
+	cause, _, _ = strings.Cut(cause, "\n")
+	return &Refusal{Host: host, Cause: cause}
+}
 
 // Remark is a scheduler's own reason.
 type Remark struct {

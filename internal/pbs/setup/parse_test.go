@@ -72,8 +72,7 @@ func BenchmarkCluster(b *testing.B) {
 		jobs := strings.Repeat(pbstest.Recorded(b, "qstat-f.txt"), hosts)
 		b.Run(fmt.Sprint(hosts, " hosts"), func(b *testing.B) {
 			for b.Loop() {
-				c := status.Cluster{Hosts: hostsOf(client.ParseRecords(vnodes.String()), "gpu"),
-					Waiting: waitersOf(client.ParseRecords(jobs), "gpu")}
+				c := clusterView(hostsWithKinds(client.ParseRecords(vnodes.String()), "gpu"), client.ParseRecords(jobs), "gpu")
 				if c.Print(io.Discard, time.Now(), false); len(c.Hosts) != hosts || len(c.Waiting) != hosts {
 					b.Fatal("hosts or jobs are missing")
 				}
@@ -88,7 +87,7 @@ func FuzzClientOutput(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, out string) {
 		all := client.ParseRecords(out)
-		if _, err := json.Marshal(status.Cluster{Hosts: hostsOf(all, "gpu"), Waiting: waitersOf(all, "gpu")}); err != nil {
+		if _, err := json.Marshal(clusterView(hostsWithKinds(all, "gpu"), all, "gpu")); err != nil {
 			t.Error(err)
 		}
 	})

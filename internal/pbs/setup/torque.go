@@ -16,6 +16,7 @@ import (
 	"github.com/gpulease/gpulease/internal/pbs/mom"
 	"github.com/gpulease/gpulease/internal/status"
 	"github.com/gpulease/gpulease/internal/sys/install"
+	"github.com/gpulease/gpulease/internal/why"
 )
 
 const torqueFix = "on this host, run: gpulease setup pbs --apply"
@@ -93,17 +94,14 @@ func isTorqueOperator(settings, host string) bool {
 	return false
 }
 
-// torqueCluster shows what TORQUE has granted, since no host can publish more there.
-func torqueCluster(ctx context.Context, c client.Conf, nodes client.Records) (status.Cluster, error) {
-	out, err := c.Call(ctx, "qstat", "-f", "-t")
-	cluster, holders := status.Cluster{Hosts: []status.Host{}, Waiting: []status.Waiter{}}, map[client.Grant]client.Record{}
-	for _, job := range client.ParseRecords(out) {
+// torqueHosts shows what TORQUE has granted, since no host can publish more there.
+func torqueHosts(nodes, jobs client.Records) (hosts []why.Host) {
+	holders := map[client.Grant]client.Record{}
+	for _, job := range jobs {
 		if strings.ContainsAny(job.Values["job_state"], "RES") {
 			for _, grant := range client.ParseGrants(job.Values["exec_gpus"]) {
 				holders[grant] = job
 			}
-		} else if count := countGPUs(job.Values["Resource_List.nodes"]); count > 0 && strings.ContainsAny(job.Values["job_state"], "QW") {
-			cluster.Waiting = append(cluster.Waiting, waiterOf(job, count))
 		}
 	}
 	for _, n := range nodes {
@@ -119,17 +117,8 @@ func torqueCluster(ctx context.Context, c client.Conf, nodes client.Records) (st
 			host.GPUs = append(host.GPUs, g)
 		}
 		if len(host.GPUs) > 0 {
-			cluster.Hosts = append(cluster.Hosts, host)
+			hosts = append(hosts, why.Host{Host: host})
 		}
 	}
-	return cluster, err
-}
-
-// countGPUs adds up a request such as 2:ppn=1:gpus=2+node3:gpus=1.
-func countGPUs(nodes string) (count int) {
-	for _, part := range client.Split(nodes, '+') {
-		fields := client.Split(part, ':')
-		count += max(client.Number(fields[0]), 1) * client.Number(client.ValueOf(fields, "gpus"))
-	}
-	return count
+	return hosts
 }

@@ -202,6 +202,8 @@ func (r reading) addUnlisted(inventory *gpu.Inventory) {
 		twinWorks := slices.ContainsFunc(r.nodes, func(n node) bool { return n.properties["device_id"] == card.device })
 		switch {
 		case listed || r.hidden && card.driver == driver:
+		case card.driver == driver && len(names(r.path(topologyDir))) == 0: // no ROCm can run, but Vulkan and Mesa can
+			inventory.GPUs = append(inventory.GPUs, r.graphicsCard(card, len(inventory.GPUs)))
 		case twinWorks && (card.driver == driver || card.driver == "") || len(r.nodes) == 0 && card.driver == driver:
 			d := r.busDevice(card.busID, card.device, "")
 			d.Lost = "it is on the PCI bus, but the compute driver does not list it"
@@ -210,4 +212,16 @@ func (r reading) addUnlisted(inventory *gpu.Inventory) {
 			inventory.Unused = append(inventory.Unused, gpu.UnusedCard{BusID: card.busID, Driver: card.driver})
 		}
 	}
+}
+
+// graphicsCard describes a card under a kernel that has no compute driver.
+func (r reading) graphicsCard(card busCard, rank int) gpu.Device {
+	d := r.busDevice(card.busID, card.device, "")
+	d.Rank = &rank
+	for _, node := range r.drmNodes() {
+		if node.device == card.busID && strings.HasPrefix(node.name, "renderD") {
+			d.Minor = &node.minor
+		}
+	}
+	return d
 }

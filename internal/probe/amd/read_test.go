@@ -60,7 +60,7 @@ func TestRecordings(t *testing.T) {
 			1, "0 0000:19:00.0 rank 0 minor 128 [GPU-c34ec50444dd0a6c] AMD device 6860, ? of 16368 MiB, load ?, ? mJ, node 0",
 		},
 		"phoenix-apu": {1, "0 0000:64:00.0 rank 0 minor 128 [] AMD gfx1103, 201 of 29977 MiB, load 0, ? mJ, node ?"},
-		"rx6900xt":    {1, "0 0000:0c:00.0 rank ? minor ? [] AMD Radeon RX 6900 XT, 637 of 16368 MiB, load 3, 269957 mJ, node ?"},
+		"rx6900xt":    {1, "0 0000:0c:00.0 rank 0 minor ? [] AMD Radeon RX 6900 XT, 637 of 16368 MiB, load 3, 269957 mJ, node ?"},
 		"intel-b580":  {},
 	}
 	archives, _ := filepath.Glob(amdtest.Recordings(t) + "/*.tar.gz")
@@ -72,7 +72,7 @@ func TestRecordings(t *testing.T) {
 		for _, d := range units {
 			got.last = summary(d)
 			equal(t, name+" is built in", d.BuiltIn, name == "phoenix-apu")
-			equal(t, name+" is lost", d.Lost != "", name == "rx6900xt") // it was recorded without the compute driver's files
+			equal(t, name+" is lost", d.Lost, "")
 		}
 		equal(t, name, got, want)
 		equal(t, name+" is found by auto", proberOf(s, "").Present(), want.units > 0)
@@ -116,7 +116,7 @@ func TestFaults(t *testing.T) {
 		s, _ := amdtest.New(t, t.TempDir(), card)
 		s.Write(card.File(test.file), test.text)
 		d := unitsOf(t, hostOf(s))[0]
-		if fault := health.Fault(d, health.Baseline{}); !strings.Contains(fault, test.want) || test.want == "" && fault != "" {
+		if fault := health.Fault(d, health.Baseline{}).Cause; !strings.Contains(fault, test.want) || test.want == "" && fault != "" {
 			t.Errorf("%q: the fault is %q, want %q", test.text, fault, test.want)
 		}
 		equal(t, "retired pages", d.RetiredPages, strings.Count(test.text, ": R"))

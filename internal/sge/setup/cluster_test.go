@@ -62,6 +62,29 @@ func TestASilentSensorIsNoticed(t *testing.T) {
 	}
 }
 
+func queuesOf(hosts int) string {
+	doc := []byte("<job_info><queue_info>")
+	for i := range hosts {
+		doc = fmt.Appendf(doc, `<Queue-List><name>all.q@node%d</name><qtype>BIP</qtype><slots_used>1</slots_used><slots_resv>0</slots_resv>
+<slots_total>16</slots_total><arch>lx-amd64</arch><resource name="gpu" type="hl">2.000000</resource>
+<resource name="slots" type="qc">15</resource><resource name="h_rt" type="qf">48:00:00</resource></Queue-List>`, i)
+	}
+	return string(doc) + "</queue_info></job_info>"
+}
+
+// jobsOf has a running job for each host, and as many that wait, of 50 users and for 1 to 4 GPUs.
+func jobsOf(hosts int) string {
+	const job = `<job_list><JB_job_number>%d</JB_job_number><JAT_prio>0.5</JAT_prio><JB_name>train</JB_name><JB_owner>user%d</JB_owner>
+<state>%s</state><JB_submission_time>2026-12-25T11:58:59</JB_submission_time><queue_name>%s</queue_name><slots>1</slots>
+<full_job_name>train</full_job_name><hard_request name="gpu" resource_contribution="0.000000">%d</hard_request></job_list>`
+	var running, waiting []byte
+	for i := range hosts {
+		running = fmt.Appendf(running, job, i+1, i%50, "r", fmt.Sprint("all.q@node", i), 1)
+		waiting = fmt.Appendf(waiting, job, hosts+i+1, i%50, "qw", "", 1+i%4)
+	}
+	return fmt.Sprintf("<job_info><queue_info>%s</queue_info><job_info>%s</job_info></job_info>", running, waiting)
+}
+
 // replay is a client whose commands print recorded answers for a cluster that is set up.
 func replay(b *testing.B, hosts int) client.Client {
 	dir, tree, now := b.TempDir(), install.Tree{Prefix: "/opt/g"}, time.Now()
@@ -71,7 +94,9 @@ func replay(b *testing.B, hosts int) client.Client {
 	}
 	for name, content := range map[string]string{
 		"qconf": `case $1 in -se) f=host ;; -sconf) f=global ;; *) f=$1 ;; esac; exec cat "${0%/*}/answer$f"`,
-		"qhost": `exec cat "${0%/*}/loads"`, "qselect": `exec cat "${0%/*}/instances"`, "qstat": "echo '<job_info/>'",
+		"qhost": `exec cat "${0%/*}/loads"`, "qselect": `exec cat "${0%/*}/instances"`,
+		"qstat": `case $* in *-F*) f=queues ;; *-s\ *|*-j*) f=none ;; *) f=jobs ;; esac; exec cat "${0%/*}/$f"`,
+		"none":  "<job_info/>", "queues": queuesOf(hosts), "jobs": jobsOf(hosts),
 		"loads": string(loadsAt(hosts, now)), "instances": instances.String(),
 		"answer-sql": "all.q\n", "answer-sconfl": "", "answer-spl": "", "answer-sckptl": "", "answer-sh": "", "answer-help": "SGE 8.1.9\n",
 		"answer-ss":    strings.ReplaceAll(instances.String(), "all.q@", ""),
@@ -103,7 +128,7 @@ func BenchmarkRecordedHosts(b *testing.B) {
 		"view": func(c client.Client, hosts int) bool {
 			cluster, err := Cluster(ctx, c, cfg)
 			cluster.Print(io.Discard, time.Now(), false)
-			return err == nil && len(cluster.Hosts) == hosts
+			return err == nil && len(cluster.Hosts) == hosts && len(cluster.Waiting) == hosts && cluster.Waiting[0].Reason != ""
 		},
 		"doctor": func(c client.Client, _ int) bool { return Doctor(ctx, c, cfg).Print(io.Discard) == 0 },
 		"setup": func(c client.Client, _ int) bool {
@@ -130,10 +155,10 @@ func TestWaitingJobsOfOpenClusterScheduler(t *testing.T) {
 			t.Fatal(err)
 		}
 		var counts []int
-		for _, w := range waitingJobs(jobs, config.Default(), strings.Fields("gpu gpu RSMAP <= YES YES 0 0")) {
-			counts = append(counts, w.Count)
-			if w.Since.Year() != 2026 {
-				t.Errorf("%s: job %s waits since %v", release, w.Job, w.Since)
+		for _, job := range jobs {
+			counts = append(counts, countGPUs(job, config.Default(), strings.Fields("gpu gpu RSMAP <= YES YES 0 0")))
+			if !strings.HasPrefix(job.Submitted+job.TaskSubmitted, "2026") {
+				t.Errorf("%s: job %s has no time of submission", release, job.ID)
 			}
 		}
 		// Four slots each, with 2 GPUs for the master, 1 for each slave, and 1 for each slot.
@@ -148,8 +173,10 @@ func FuzzClusterView(f *testing.F) {
 	f.Add(recordedLoads(2))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		jobs, _ := client.ParseJobs(data)
-		if waiting := waitingJobs(jobs, config.Default(), nil); len(waiting) > len(jobs) {
-			t.Errorf("%d of %d jobs wait", len(waiting), len(jobs))
+		for _, job := range jobs {
+			if count := countGPUs(job, config.Default(), nil); count < 0 {
+				t.Errorf("job %s asks for %d GPUs", job.ID, count)
+			}
 		}
 		loads, _ := client.ParseLoads(data)
 		gpuHosts(loads, client.ComplexNames("gpu"), 0, recordedTime())

@@ -20,11 +20,11 @@ while read -r line; do
 		# These clients have one job. They sleep for up to a second if they find their JSV still running.
 		case $client in qsub | qrsh) exit 0 ;; esac
 		;;
-	'yes:PARAM CLIENT '*) client=${line##* } ;;
 	'yes:PARAM '*)
 		line=${line#PARAM }
+		case $line in 'CLIENT '*) client=${line##* } ;; esac
 		case ${line%% *} in
-		*l_hard | l_soft | q_hard | pe_name | pe_min | ar | R | w) parameters="$parameters$line
+		CLIENT | ac | *l_hard | l_soft | q_hard | pe_name | pe_min | ar | R | w) parameters="$parameters$line
 " ;;
 		esac
 		;;

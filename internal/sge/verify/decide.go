@@ -36,7 +36,9 @@ type Cluster struct {
 // Verdict is what is to become of a job. The zero value leaves it as it is.
 type Verdict struct {
 	Refusal, Warning string
-	Hard, Soft       client.Settings // the new requests, if they change
+	// NoSuchModel is set beside a Refusal if no host has the model at all. A host that joins later may have it.
+	NoSuchModel bool
+	Hard, Soft  client.Settings // the new requests, if they change
 }
 
 // request reads what a job needs on one host. Its Count is 0 if it asks for no GPU.
@@ -94,7 +96,10 @@ func (c Cluster) Decide(job Job) Verdict {
 		return Verdict{}
 	}
 	if why := place.WhyNever(c.Hosts, r); why != "" {
-		return Verdict{Refusal: why}
+		hasModel := func(host place.Stocks) bool {
+			return slices.ContainsFunc(host, func(s place.Stock) bool { return s.Kind.Device().IsModel(r.Model) })
+		}
+		return Verdict{Refusal: why, NoSuchModel: r.Model != "" && !slices.ContainsFunc(c.Hosts, hasModel)}
 	}
 	fitting := place.ServingOnAny(c.Hosts, r)
 	hard := job.Hard

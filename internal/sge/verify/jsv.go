@@ -31,7 +31,17 @@ func Answer(ctx context.Context, commands client.Client, cfg config.Config, para
 		job.Slots, _ = strconv.Atoi(strings.Replace(environment.Get("allocation_rule"), "$pe_slots", p.Get("pe_min"), 1))
 	}
 	v, err := Cluster{Names: client.ComplexNames(cfg.Resource), Complexes: complexes}.Ask(ctx, commands, job, p.Get("q_hard"))
+	if v.NoSuchModel && p.Get("CLIENT") == "qsub" && !job.Lasting {
+		return v.hold(p.Get("ac")), err
+	}
 	return v.reply(), err
+}
+
+// hold keeps a batch job, so that its owner can change the model or wait for it. context is the job's -ac.
+func (v Verdict) hold(context string) string {
+	note := client.ContextName + "=" + client.HeldAtSubmission + "no host has that model of GPU"
+	return "LOG WARNING gpulease: " + text.Plain(text.Cut(v.Refusal, 1500)) + ". The job is held: change it with qalter and qrls, or delete it\n" +
+		"PARAM h u\nPARAM ac " + strings.TrimPrefix(context+","+note, ",") + "\nRESULT STATE CORRECT\n"
 }
 
 func readJob(p client.Settings, complexes client.Complexes) Job {

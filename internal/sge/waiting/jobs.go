@@ -132,7 +132,7 @@ func errorOf(d client.Pending, tasks taskRanges) (found string) {
 			if !tasks.has(task.Number) {
 				continue
 			}
-			if r := parseRefusal(message.Text); r != nil {
+			if r := why.ParseRefusal(message.Text); r != nil {
 				return "it was sent back by " + r.Host + ": " + r.Cause
 			}
 			_, line, stamped := strings.Cut(message.Text, "]: ")
@@ -150,19 +150,7 @@ func (f *facts) sentBack(job client.Listed) *why.Refusal {
 	if !strings.Contains(job.State, "R") {
 		return nil
 	}
-	return parseRefusal(f.details[job.ID].Note())
-}
-
-// parseRefusal reads "job 12.1 is not started on HOST at DATE TIME: CAUSE".
-func parseRefusal(line string) *why.Refusal {
-	_, rest, _ := strings.Cut(line, " is not started on ")
-	where, cause, found := strings.Cut(rest, ": ")
-	if !found {
-		return nil
-	}
-	host, _, _ := strings.Cut(where, " ")
-	cause, _, _ = strings.Cut(cause, "\n")
-	return &why.Refusal{Host: host, Cause: cause}
+	return why.ParseRefusal(f.details[job.ID].Note())
 }
 
 func parseTime(value string) time.Time {
