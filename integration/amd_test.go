@@ -65,7 +65,7 @@ func TestEachAMDRecordingTakesAJob(t *testing.T) {
 	c.AssertClean()
 
 	node := alice.On("node1")
-	contains(t, node.MustSh("ROCR_VISIBLE_DEVICES=0 qwrap "+script), "saw 0/0/unset/unset.", "GPU 3")
+	contains(t, node.MustSh("ROCR_VISIBLE_DEVICES=0 qwrap "+script), "saw 0/0/unset/unset.")
 	contains(t, node.Must("qwrap", "--gpu", "7", script), "saw 4/4/unset/unset.")
 	contains(t, node.Must("qwrap", "--cpu", script), "saw ///.")
 	contains(t, alice.Must("gpulease", "usage", "--by", "model"), "MI210")

@@ -73,7 +73,10 @@ func BenchmarkPrologDelay(b *testing.B) {
 	c := cluster.StartCell(b, cluster.Options{GPUs: 4})
 	stateInMemory(c)
 	shepherd, job := standIn(c, 1)
-	others := []contender{{"qstat", "qstat -xml -j " + job}}
+	others := []contender{
+		{"qstat", "qstat -xml -j " + job},
+		{"starter", "SGE_STARTER_SHELL_PATH=/bin/sh SGE_STARTER_SHELL_START_MODE=unix_behavior " + c.Libexec("starter") + " /bin/true"},
+	}
 	peer := os.Getenv("GPUPROLOG")
 	if peer != "" {
 		c.Write("cell/bin/nvidia-smi", "#!/bin/sh\nfor n in 0 1 2 3; do echo \"GPU $n: T10 (UUID: GPU-$n)\"; done\n")
@@ -87,6 +90,8 @@ func BenchmarkPrologDelay(b *testing.B) {
 	b.ReportMetric(added["prolog"]/added["qstat"], "prolog/qstat")
 	if peer != "" {
 		b.ReportMetric(added["prolog"]/added["script-prolog"], "prolog/script")
+		b.ReportMetric((added["prolog"]+added["starter"])/added["script-prolog"], "prolog+starter/script")
+		b.ReportMetric(added["epilog"]/added["script-epilog"], "epilog/script")
 	}
 }
 

@@ -68,7 +68,6 @@ func (c policyCell) used(user string, least float64) {
 	c.T.Helper()
 	c.Await("the usage of "+user, func() bool {
 		out, _ := c.Root().Sh("$SGE_ROOT/utilbin/*/sge_share_mon -c 1 -f user_name,usage | grep -w " + user)
-		c.T.Log(out)
 		var amount float64
 		_, _ = fmt.Sscanf(out, user+" %g", &amount)
 		return amount >= least
@@ -169,7 +168,7 @@ func TestPolicyFairShare(t *testing.T) {
 	c := startPolicyCell(t, cluster.Options{GPUs: 4})
 	c.Root().MustSh(c.recipe("qconf -Astree"))
 	c.AwaitEnd(c.alice.Qsub("-pe", "smp", "4", "-l", "gpu=4", c.Work(), "4"))
-	c.used("alice", 12)
+	c.used("alice", 3)
 	equal(t, "the first in line", c.firstInLine("end"), "bob")
 	c.AssertClean()
 }

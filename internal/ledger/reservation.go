@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -84,7 +83,7 @@ func (s Store) AddOwnReservation(r Reservation) error {
 		return err
 	}
 	// The name cannot be guessed, so nobody can take it first.
-	return files.ReplaceDurably(filepath.Join(s.ReservationsDir(), s.Host+"."+rand.Text()+".json"), data)
+	return files.ReplaceDurably(filepath.Join(s.ReservationsDir(), s.Host+"."+text.Random(26)+".json"), data)
 }
 
 // OwnReservations reads what users have stored for this host, in the order in which they did.

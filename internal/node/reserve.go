@@ -3,7 +3,6 @@ package node
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -97,7 +96,7 @@ func (n *Node) Reserve(ctx context.Context, cards []gpu.Device, r ledger.Reserva
 		return "", err
 	}
 	others, units := facts.Reservations(n.Config.Reserve), facts.Units()
-	r.ID, r.Made = strings.ToLower("r"+rand.Text()[:5]), facts.Now
+	r.ID, r.Made = "r"+text.Random(5), facts.Now
 	if err := checkOverlap(r, others, units, facts.Now); err != nil {
 		return "", err
 	}

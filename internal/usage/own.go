@@ -1,7 +1,6 @@
 package usage
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/url"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gpulease/gpulease/internal/sys/files"
+	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
 // The records of qwrap commands are in files of their users. Several keepers write at once, with no lock that another
@@ -31,7 +31,7 @@ func AppendOwn(dir string, maxBytes int64, r Record) error {
 	}
 	prefix := fmt.Sprintf("%s%s.%d.", filePrefix, url.PathEscape(r.Host), os.Geteuid())
 	// Nobody can guess the name of a new file, and take it first.
-	name, flag := prefix+time.Now().UTC().Format("20060102150405.000000.")+rand.Text()[:10]+fileSuffix, os.O_CREATE|os.O_EXCL
+	name, flag := prefix+time.Now().UTC().Format("20060102150405.000000.")+text.Random(10)+fileSuffix, os.O_CREATE|os.O_EXCL
 	entries, _ := os.ReadDir(dir)
 	var total int64
 	for _, entry := range slices.Backward(entries) {

@@ -37,7 +37,7 @@ func TestReasons(t *testing.T) {
 		"job_state = H|Hold_Types = u":                                      "held by a user hold",
 		"job_state = H|Hold_Types = s":                                      "held by the system or a manager",
 		"job_state = H|Hold_Types = s|depend = afterok:1.m@m,beforeok:3.m":  "depends on job 1.m (afterok)",
-		"job_state = W|Execution_Time = Fri Dec 25 18:00:00 2026":           "not before 18:00",
+		"job_state = W|Execution_Time = Fri Dec 25 18:00:00 2026":           "not before 18:00:00",
 		"job_state = W|alt_id = gpulease: not started on node1 at 1:2: hot": "sent back by node1: hot",
 		"queue = R7": "waits for reservation R7",
 		"job_state = B|max_run_subjobs = 1|array_state_count = Queued:2 Running:1 ": "at the array's limit of 1 subjob",

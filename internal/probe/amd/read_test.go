@@ -55,7 +55,7 @@ func TestRecordings(t *testing.T) {
 	}
 	recordings := map[string]expected{
 		"mi210-8gpu": {8, "7 0000:e3:00.0 rank 4 minor 132 [GPU-aea834aa2723eb57] AMD Instinct MI210, ? of ? MiB, load ?, ? mJ, node 1"},
-		"mi308x-cpx": {32, "7:3 0001:c8:00.0-p3 rank 31 minor 187 [] AMD gfx942 partition, ? of 49136 MiB, load ?, ? mJ, node 1"},
+		"mi308x-cpx": {32, "7:3 0001:c9:00.0-p3 rank 31 minor 187 [] AMD gfx942 partition, ? of 49136 MiB, load ?, ? mJ, node 1"},
 		"vega10-old-kernel": {
 			1, "0 0000:19:00.0 rank 0 minor 128 [GPU-c34ec50444dd0a6c] AMD device 6860, ? of 16368 MiB, load ?, ? mJ, node 0",
 		},

@@ -60,5 +60,5 @@ func TestAProbeComparesWithSysfs(t *testing.T) {
 	}
 	inventory := probed(t, p, probe.Occupancy)
 	probetest.WantJSON(t, inventory.GPUs[1:], "[{'bus_id':'feed:02:00.0','lost':'it is on the PCI bus, but the driver does not list it'}]")
-	probetest.WantJSON(t, inventory.Unused, "[{'BusID':'feed:03:00.0','Driver':'vfio-pci'}]")
+	probetest.WantJSON(t, inventory.Unused, "[{'bus_id':'feed:03:00.0','driver':'vfio-pci'}]")
 }

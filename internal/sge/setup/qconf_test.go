@@ -31,7 +31,7 @@ func TestExistingComplexesAreKept(t *testing.T) {
 	n := client.ComplexNames("gpu")
 	have := client.ParseComplexes([]byte("gpu g DOUBLE <= YES YES 0.5 100\ngpu_type t STRING == YES NO NONE 0"))
 	wanted, changed := wantedComplexes(have, n, "")
-	if len(changed) != 10 || wanted.Find("gpu").String() != "gpu g DOUBLE <= YES YES 0.5 100" {
+	if len(changed) != 15 || wanted.Find("gpu").String() != "gpu g DOUBLE <= YES YES 0.5 100" {
 		t.Errorf("got %v", wanted)
 	}
 }

@@ -4,6 +4,7 @@ package text
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"time"
 	"unicode"
@@ -88,4 +89,14 @@ func Moment(t, now time.Time) string {
 		return t.Format(time.TimeOnly)
 	}
 	return t.Format("2006-01-02 15:04")
+}
+
+// Random is a word of n lower-case letters and digits, for a name that others cannot guess. The kernel seeds the generator.
+func Random(n int) string {
+	const letters = "abcdefghijklmnopqrstuvwxyz234567"
+	word := make([]byte, n)
+	for i := range word {
+		word[i] = letters[rand.IntN(len(letters))]
+	}
+	return string(word)
 }

@@ -7,7 +7,7 @@ function __qwrap_in_flags
         if test $skip = 1
             set skip 0
         else if contains -- $word -n --count --gpu --pick --min-memory --min-free --memory --model --min-capability \
-                --busy --timeout --tries --delay --check-with
+                --busy --timeout --tries --delay --check-with --time --note --status --follow --wait --cancel
             set skip 1
         else if not string match -qr -- '^-[^-]|^--.' $word
             return 1
@@ -40,6 +40,15 @@ complete -c qwrap -n __qwrap_in_flags -l inside -d 'Test whether this runs under
 complete -c qwrap -n __qwrap_in_flags -l check -d 'Run the health check before and after'
 complete -c qwrap -n __qwrap_in_flags -l check-with -r -d 'Use this program as the health check'
 complete -c qwrap -n __qwrap_in_flags -l literal -d 'Leave placeholders in the arguments alone'
+complete -c qwrap -n __qwrap_in_flags -l no-guests -d 'Let no command with --share onto these GPUs'
+complete -c qwrap -n __qwrap_in_flags -l time -x -d 'End the command after this long'
+complete -c qwrap -n __qwrap_in_flags -l note -x -d 'Say what the GPUs are for'
+complete -c qwrap -n __qwrap_in_flags -l detach -d 'Wait and run in the background'
+complete -c qwrap -n __qwrap_in_flags -l list -d 'List your detached commands'
+complete -c qwrap -n __qwrap_in_flags -l status -x -d 'Show the state of detached commands'
+complete -c qwrap -n __qwrap_in_flags -l follow -x -d 'Print the log of a detached command'
+complete -c qwrap -n __qwrap_in_flags -l wait -x -d 'Wait for a detached command'
+complete -c qwrap -n __qwrap_in_flags -l cancel -x -d 'End detached commands'
 complete -c qwrap -n __qwrap_in_flags -s q -l quiet -d 'Print warnings and errors only'
 complete -c qwrap -n __qwrap_in_flags -s h -l help -d 'Print the help'
 complete -c qwrap -n __qwrap_in_flags -l version -d 'Print the version'
