@@ -38,12 +38,12 @@ func standIn(c *cluster.Cell, count int) (shepherd, job string) {
 // contender is a line of shell, and the name of its metric.
 type contender struct{ name, line string }
 
-// timeHooks runs the whole prolog, the whole epilog and others in turn, as the shepherd of job 1.
+// timeHooks runs the whole prolog, the whole epilog and others in turn, as the shepherd of job 2, while job 1 runs.
 // It reports and returns the median time that each takes beyond an empty program's.
 func timeHooks(b *testing.B, c *cluster.Cell, shepherd string, others ...contender) map[string]float64 {
 	launch := c.Libexec("launch")
 	commands := append([]contender{{"empty", "/bin/true"}, {"prolog", launch + " prolog"}, {"epilog", launch + " epilog"}}, others...)
-	loop := fmt.Sprintf("cd %s; export JOB_ID=1 SGE_JOB_SPOOL_DIR=$PWD; for round in {1..201}; do : >environment\n", c.Path("execd/active_jobs/1.1"))
+	loop := fmt.Sprintf("cd %s; export JOB_ID=1 SGE_JOB_SPOOL_DIR=$PWD; for round in {1..201}; do : >environment\n", c.Path("execd/active_jobs/2.1"))
 	for _, command := range commands {
 		loop += fmt.Sprintf(`start=${EPOCHREALTIME/.}; %s >/dev/null 2>&1; echo %s $((${EPOCHREALTIME/.} - start))`+"\n", command.line, command.name)
 	}
@@ -72,18 +72,20 @@ func stateInMemory(c *cluster.Cell) {
 func BenchmarkPrologDelay(b *testing.B) {
 	c := cluster.StartCell(b, cluster.Options{GPUs: 4})
 	stateInMemory(c)
-	shepherd, job := standIn(c, 1)
+	shepherd, job := standIn(c, 2)
+	script := c.Write("execd/job_scripts/1", "")
+	c.Root().Must("cp", "/bin/true", script)
 	others := []contender{
 		{"qstat", "qstat -xml -j " + job},
-		{"starter", "SGE_STARTER_SHELL_PATH=/bin/sh SGE_STARTER_SHELL_START_MODE=unix_behavior " + c.Libexec("starter") + " /bin/true"},
+		{"starter", "SGE_STARTER_SHELL_PATH=/bin/sh SGE_STARTER_SHELL_START_MODE=unix_behavior " + c.Libexec("starter") + " " + script},
 	}
 	peer := os.Getenv("GPUPROLOG")
 	if peer != "" {
 		c.Write("cell/bin/nvidia-smi", "#!/bin/sh\nfor n in 0 1 2 3; do echo \"GPU $n: T10 (UUID: GPU-$n)\"; done\n")
 		for _, hook := range []string{"prolog", "epilog"} {
-			script, err := os.ReadFile(peer + "/" + hook + ".sh")
+			source, err := os.ReadFile(peer + "/" + hook + ".sh")
 			c.Check(err)
-			others = append(others, contender{"script-" + hook, c.Write(hook+".sh", strings.ReplaceAll(string(script), "/tmp/", c.Dir+"/"))})
+			others = append(others, contender{"script-" + hook, c.Write(hook+".sh", strings.ReplaceAll(string(source), "/tmp/", c.Dir+"/"))})
 		}
 	}
 	added := timeHooks(b, c, shepherd, others...)

@@ -135,7 +135,7 @@ func TestPolicyReservation(t *testing.T) {
 	contains(t, out, "arusers")
 	contains(t, c.alice.MustSh(reserve), "reservation 1 has been granted")
 	early, endless := c.submitAsPrinted(c.alice, "qsub -ar", "end"), c.submit(c.bob, "-l gpu=1", "end")
-	c.Started(c.bob.Qsub("-l", "gpu=2,h_rt=0:10:00", c.Work()))
+	c.AwaitEnd(c.bob.Qsub("-l", "gpu=2,h_rt=0:10:00", c.Work()))
 	c.passedOver(early, endless)
 	contains(t, c.Root().Must("qrstat", "-u", "*"), "alice")
 
@@ -166,9 +166,9 @@ func (c policyCell) firstInLine(signal string) string {
 
 func TestPolicyFairShare(t *testing.T) {
 	c := startPolicyCell(t, cluster.Options{GPUs: 4})
-	c.Root().MustSh(c.recipe("qconf -Astree"))
+	c.Root().MustSh(c.recipe("qconf -Astree") + "qconf -mattr pe accounting_summary TRUE smp")
 	c.AwaitEnd(c.alice.Qsub("-pe", "smp", "4", "-l", "gpu=4", c.Work(), "4"))
-	c.used("alice", 3)
+	c.used("alice", 12)
 	equal(t, "the first in line", c.firstInLine("end"), "bob")
 	c.AssertClean()
 }

@@ -49,7 +49,7 @@ func TestWhyAJobIsNotTried(t *testing.T) {
 	dependent := alice.Qsub("-hold_jid", held, "-l", "gpu=1", c.Work())
 	delayed := alice.Qsub("-a", time.Now().Add(48*time.Hour).Format("200601021504"), "-l", "gpu=1", c.Work())
 	for _, test := range []struct{ job, short, long string }{
-		{dependent, "depends on the end of job " + held, "-hold_jid NONE"}, {delayed, "not before", "may not start before"},
+		{dependent, "depends on the end of job " + held, "-hold_jid 0"}, {delayed, "not before", "may not start before"},
 		{held, "held", "held by a user hold"},
 	} {
 		answer, waiter := awaitWhy(c, test.job, test.short, test.long)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/ledger"
 	"github.com/gpulease/gpulease/internal/node"
+	"github.com/gpulease/gpulease/internal/place"
 )
 
 // NewName is the name that a scheduler is to show for a job that has started, or empty if its own will do.
@@ -13,6 +14,9 @@ import (
 func (h Hook) NewName(l ledger.Lease) string {
 	if !h.Config.Job.NameConvention || len(l.GPUs) == 0 && h.Config.Qwrap.AllowUnbooked { // its qwrap may get that card
 		return ""
+	}
+	if _, rest := place.SplitName(l.Name); rest == l.Name && !h.Config.Job.NameAfterGPUs {
+		return "" // most jobs
 	}
 	stored, _ := h.Store.Read()
 	view := node.Judge(node.Facts{Ledger: &stored}, h.Config) // the cards that it has seen

@@ -113,7 +113,7 @@ func (n *Node) Gather(cards []gpu.Device) (f Facts, err error) {
 		}
 	}
 	f.Owners = n.findOwners(f)
-	for index := range len(cards) + len(f.Ledger.Seen) {
+	for index := 0; n.Config.GPUs.LegacyLocks != "" && index < len(cards)+len(f.Ledger.Seen); index++ {
 		path := strings.ReplaceAll(string(n.Config.GPUs.LegacyLocks), "{index}", strconv.Itoa(index))
 		if _, err := os.Lstat(path); err == nil {
 			f.Locks[index] = path

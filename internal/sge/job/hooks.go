@@ -165,14 +165,12 @@ func (j *jobHook) epilog(ctx context.Context) error {
 			siteErr = j.runChained(ctx, uid)
 		}
 	}
-	stored, _ := j.Store.Read()
-	l := stored.Find(j.spool.ID(), j.run())
 	used, err := j.ReleaseAndReport(ctx, j.spool.ID(), j.run())
 	if len(used.GPUs) > 0 && j.record.Dialect.IsOpenCluster() {
 		err = errors.Join(err, j.spool.addUsage(used.Totals(string(j.Config.Resource))))
 	}
 	// The job's end frees its count. The scheduler must know by then which kinds have been taken meanwhile.
-	if l != nil && len(l.GPUs) > 0 && j.lastReport().Mixed {
+	if len(used.GPUs) > 0 && j.lastReport().Mixed {
 		j.awaitReport(ctx, quickReports)
 	}
 	return errors.Join(siteErr, err)

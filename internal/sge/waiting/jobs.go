@@ -101,9 +101,9 @@ func (f *facts) stop(job client.Listed, running int) *why.Stop {
 	case held && hold >= 0 && f.holds[hold].letter != "u":
 		return &why.Stop{Kind: why.Held, Text: f.holds[hold].who, Command: "ask an administrator for qrls -h " + f.holds[hold].letter + " " + target}
 	case held && hold < 0 && len(job.After) > 0:
-		return &why.Stop{Kind: why.Dependent, Text: "the end of " + jobList(job.After), Command: "qalter -hold_jid NONE " + job.ID}
+		return &why.Stop{Kind: why.Dependent, Text: "the end of " + jobList(job.After), Command: "qalter -hold_jid 0 " + job.ID}
 	case held && hold < 0 && len(job.TasksAfter) > 0:
-		return &why.Stop{Kind: why.Dependent, Text: "the tasks of " + jobList(job.TasksAfter), Command: "qalter -hold_jid_ad NONE " + job.ID}
+		return &why.Stop{Kind: why.Dependent, Text: "the tasks of " + jobList(job.TasksAfter), Command: "qalter -hold_jid_ad 0 " + job.ID}
 	case held && strings.HasPrefix(d.Note(), client.HeldAtSubmission):
 		return &why.Stop{Kind: why.Held, Text: "since its submission, when no host could serve it", Command: "qrls " + target}
 	case held:

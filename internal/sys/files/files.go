@@ -2,6 +2,7 @@
 package files
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -27,10 +28,11 @@ func Read(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	data, err := ReadAll(f, limit)
+	data, err := readSized(f, info.Size(), limit)
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", path, err)
 	}
@@ -38,8 +40,12 @@ func Read(path string, limit int64) ([]byte, error) {
 }
 
 // ReadAll reads r to its end, unless it holds more than limit bytes.
-func ReadAll(r io.Reader, limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, limit+1))
+func ReadAll(r io.Reader, limit int64) ([]byte, error) { return readSized(r, 0, limit) }
+
+func readSized(r io.Reader, expected, limit int64) ([]byte, error) {
+	buffer := bytes.NewBuffer(make([]byte, 0, min(expected, limit)+bytes.MinRead))
+	_, err := buffer.ReadFrom(io.LimitReader(r, limit+1))
+	data := buffer.Bytes()
 	if int64(len(data)) > limit {
 		return nil, fmt.Errorf("%w: the limit is %d KiB", ErrTooLarge, limit>>10)
 	}

@@ -44,14 +44,26 @@ func file(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "
 
 // Stat describes a process. The error wraps fs.ErrNotExist when there is none.
 func Stat(pid int) (Process, error) {
-	data, err := os.ReadFile(file(pid, "stat"))
+	data, err := readLine(file(pid, "stat"))
 	if errors.Is(err, syscall.ESRCH) {
 		err = fs.ErrNotExist
 	}
 	if err != nil {
 		return Process{}, err
 	}
-	return parseStat(string(data))
+	return parseStat(data)
+}
+
+// readLine reads a short file of /proc in three system calls. os.ReadFile makes ten, and a host has thousands of processes.
+func readLine(path string) (string, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	var line [2048]byte
+	n, err := unix.Read(fd, line[:])
+	return string(line[:max(n, 0)]), err
 }
 
 // parseStat splits at the last ")", since a process chooses its own name.
@@ -182,8 +194,8 @@ func Cwd(pid int) (string, error) { return os.Readlink(file(pid, "cwd")) }
 
 // BootID changes each time that the machine starts.
 func BootID() string {
-	data, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(data))
+	line, _ := readLine("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(line)
 }
 
 // Uptime is the time since the machine started. Unlike the clock, nobody can set it.
