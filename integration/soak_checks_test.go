@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"testing"
 	"time"
+
+	"github.com/gpulease/gpulease/internal/usage"
 )
 
 const (
@@ -210,4 +213,35 @@ func (l soakLog) findings() []string {
 	idle, _ := l.idleCards()
 	endings, _ := l.wrongEndings()
 	return slices.Concat(l.overlaps(), l.grantsInReservations(), idle, l.circles(), l.wrongRecords(), endings)
+}
+
+// Each check finds its fault in an otherwise clean log.
+func TestEachSoakCheckCanFail(t *testing.T) {
+	start, card := time.Now(), parseUnit("GPU-node1-0")
+	at := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
+	clean := func() soakLog {
+		return soakLog{
+			span: span{at(0), at(600)}, cards: []soakCard{card.soakCard}, jobs: []soakJob{{id: "1.1", count: 1, submitted: at(0)}},
+			runs:    []soakRun{{span: span{at(10), at(20)}, who: "1.1", units: []soakUnit{card}, finished: true}},
+			records: []usage.Record{{Job: "1.1", Started: at(9), GPUs: []usage.GPU{{ID: card.id}}}},
+		}
+	}
+	equal(t, "findings in the clean log", fmt.Sprint(clean().findings()), "[]")
+	for want, harm := range map[string]func(*soakLog){
+		"got MIG-node1-0-1-0 while 1.1 had": func(l *soakLog) {
+			l.runs = append(l.runs, soakRun{span: span{at(15), at(16)}, who: "pid7.1", units: []soakUnit{parseUnit("MIG-node1-0-1-0")}})
+		},
+		"while it was reserved": func(l *soakLog) { l.kept = []keptCard{{card.soakCard, span{at(5), at(15)}, forReservation}} },
+		"has been idle":         func(l *soakLog) { l.runs[0].span = span{at(300), at(310)} },
+		"sent back 13 times":    func(l *soakLog) { l.sentBack = map[string][]string{"1.1": make([]string, sentBackLimit+1)} },
+		"has 0 usage records":   func(l *soakLog) { l.records = nil },
+		"has 2 usage records":   func(l *soakLog) { l.records = append(l.records, l.records[0]) },
+		"finished 0 times":      func(l *soakLog) { l.runs[0].finished = false },
+		"put a queue into":      func(l *soakLog) { l.queueErrors = []string{"1.1"} },
+	} {
+		l := clean()
+		harm(&l)
+		equal(t, "findings beside "+want, len(l.findings()), 1)
+		contains(t, fmt.Sprint(l.findings()), want)
+	}
 }

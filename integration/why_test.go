@@ -50,7 +50,7 @@ func TestWhyAJobIsNotTried(t *testing.T) {
 	delayed := alice.Qsub("-a", time.Now().Add(48*time.Hour).Format("200601021504"), "-l", "gpu=1", c.Work())
 	for _, test := range []struct{ job, short, long string }{
 		{dependent, "depends on the end of job " + held, "-hold_jid 0"}, {delayed, "not before", "may not start before"},
-		{held, "held", "held by a user hold"},
+		{held, "held", "It is held."},
 	} {
 		answer, waiter := awaitWhy(c, test.job, test.short, test.long)
 		equal(t, "the age is known", time.Since(waiter.Since).Abs() < time.Hour, true)
@@ -65,10 +65,9 @@ func TestWhyAJobIsNotTried(t *testing.T) {
 	awaitWhy(c, bob.Qsub("-l", "gpu=1", c.Work()), "over a quota", "gpus/1 allows gpu=2, with 2 in use")
 
 	// A model that no host has is held. A size is refused, unless the job gets round the check.
-	out := alice.MustSh("qsub -N absent -ac mine=kept -l gpu=1,gpu_type=H200 " + c.Work())
-	contains(t, out, "no host has 1 GPU (model H200)", "The job is held")
+	absent := strings.TrimSpace(alice.MustSh("qsub -terse -N absent -ac mine=kept -l gpu=1,gpu_type=H200 " + c.Work() + " 2>warning"))
+	contains(t, alice.Must("cat", "warning"), "no host has 1 GPU (model H200)", "The job is held")
 	contains(t, alice.Must("qstat", "-j", "absent"), "mine=kept", "no host has that model")
-	absent := strings.Fields(out[strings.Index(out, "Your job"):])[2]
 	awaitWhy(c, absent, "held; no host has 1 GPU (model H200)", "The hosts have: 4 T10 (4G)")
 	alice.Must("qalter", "-l", "gpu=1,gpu_type=T10", absent)
 	alice.Must("qrls", absent)

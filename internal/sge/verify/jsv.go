@@ -2,6 +2,7 @@ package verify
 
 import (
 	"context"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/sge/client"
+	"github.com/gpulease/gpulease/internal/sys/proc"
 	"github.com/gpulease/gpulease/internal/sys/text"
 )
 
@@ -40,8 +42,23 @@ func Answer(ctx context.Context, commands client.Client, cfg config.Config, para
 // hold keeps a batch job, so that its owner can change the model or wait for it. context is the job's -ac.
 func (v Verdict) hold(context string) string {
 	note := client.ContextName + "=" + client.HeldAtSubmission + "no host has that model of GPU"
-	return "LOG WARNING gpulease: " + text.Plain(text.Cut(v.Refusal, 1500)) + ". The job is held: change it with qalter and qrls, or delete it\n" +
+	return warn(v.Refusal+". The job is held: change it with qalter and qrls, or delete it") +
 		"PARAM h u\nPARAM ac " + strings.TrimPrefix(context+","+note, ",") + "\nRESULT STATE CORRECT\n"
+}
+
+// warn tells the submitter, or returns the line that does. qsub prints a JSV's messages on its standard output,
+// where a script that uses -terse expects the job's number alone, and it fails if a JSV writes to its own standard error.
+func warn(message string) (line string) {
+	message = "gpulease: " + text.Plain(text.Cut(message, 1500)) + "\n"
+	above := proc.Ancestors(os.Getppid())
+	if i := slices.IndexFunc(above, func(p proc.Process) bool { return p.Name == "qsub" }); i >= 0 {
+		if stderr := proc.OwnStderr(above[i].PID); stderr != nil {
+			defer stderr.Close()
+			_, _ = stderr.WriteString(message)
+			return ""
+		}
+	}
+	return "LOG WARNING " + message
 }
 
 func readJob(p client.Settings, complexes client.Complexes) Job {
@@ -72,7 +89,7 @@ func (v Verdict) reply() (lines string) {
 		return "RESULT STATE REJECT gpulease: " + text.Plain(text.Cut(v.Refusal, 1500)) + "\n"
 	}
 	if v.Warning != "" {
-		return "LOG WARNING gpulease: " + v.Warning + "\nRESULT STATE ACCEPT\n"
+		return warn(v.Warning) + "RESULT STATE ACCEPT\n"
 	}
 	if v.Hard != nil {
 		lines += "PARAM l_hard " + v.Hard.SortedPairs() + "\n"

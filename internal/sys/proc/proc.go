@@ -280,3 +280,14 @@ func Inherited() (fds []int) {
 	}
 	return fds
 }
+
+// OwnStderr opens a process's standard error. It is nil if that fails, or if the standard output goes to the same place.
+func OwnStderr(pid int) *os.File {
+	stdout, _ := os.Stat(file(pid, "fd/1"))
+	stderr, _ := os.Stat(file(pid, "fd/2"))
+	if os.SameFile(stdout, stderr) {
+		return nil
+	}
+	f, _ := os.OpenFile(file(pid, "fd/2"), os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	return f
+}
