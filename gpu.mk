@@ -9,6 +9,7 @@ gpu-test-programs: build
 	mkdir -p $(GPU_TEST)
 	CGO_ENABLED=0 $(GO) test -c -o $(GPU_TEST)/gpu.test ./integration/gpu
 	$(CC) -O2 -Wall -o $(GPU_TEST)/cuda integration/gpu/testdata/cuda.c -ldl
+	$(CC) -O2 -Wall -o $(GPU_TEST)/hip integration/gpu/testdata/hip.c -ldl
 
 build-test-gpu: gpu-test-programs
 	demo/cell check
@@ -18,4 +19,5 @@ test-gpu:
 	@if [ -z '$(PREBUILT)' ] && command -v $(GO) >/dev/null; then $(MAKE) -s --no-print-directory gpu-test-programs; fi
 	@[ -x $(GPU_TEST)/gpu.test ] || { echo "test-gpu: nothing is built; run make build-test-gpu on a machine with Go" >&2; exit 1; }
 	@GPULEASE_PREBUILT=1 GPULEASE_PATIENCE=$${GPULEASE_PATIENCE:-1m} \
-		$(GPU_TEST)/gpu.test -test.v -test.run '^TestHost$$' -test.timeout 290s -gpu.cuda $(abspath $(GPU_TEST))/cuda
+		$(GPU_TEST)/gpu.test -test.v -test.run '^TestHost$$' -test.timeout 290s \
+		-gpu.cuda $(abspath $(GPU_TEST))/cuda -gpu.hip $(abspath $(GPU_TEST))/hip

@@ -111,3 +111,32 @@ type usageReport struct {
 	Rows  []usage.Row
 	Total usage.Row
 }
+
+func TestAJobIsCountedUnderItsProject(t *testing.T) {
+	t.Parallel()
+	cluster.NeedRoot(t)
+	c := cluster.StartCell(t, cluster.Options{GPUs: 2, Settings: "interval = '1s'"})
+	c.Root().Must("qconf", "-Aprj", c.Write("project", "name vision\noticket 0\nfshare 0\nacl NONE\nxacl NONE\n"))
+	if cluster.IsOCS() {
+		c.Root().MustSh(`cd "$HOME"; qconf -sconf | sed 's/^reporting_params */&usage_patterns=gpu:gpu_* /' >global; qconf -Mconf global`)
+	}
+	alice := c.Alice()
+	job := alice.Qsub("-P", "vision", "-A", "grant7", "-l", "gpu=2", c.Work(), "until", "end")
+	c.Started(job)
+	c.Await("the running job in a report", func() bool {
+		return strings.Contains(alice.Must("gpulease", "usage", "--by", "project"), "\nvision ")
+	})
+	contains(t, alice.Must("gpulease", "usage"), "running")
+	c.Signal("end")
+	c.AssertClean()
+	group := strings.TrimSpace(alice.Must("id", "-gn"))
+	for by, key := range map[string]string{"project": "vision", "account": "grant7", "group": group, "queue": "all.q", "model": "T10"} {
+		contains(t, alice.Must("gpulease", "usage", "--csv", "--by", by), "\n"+key+",1,")
+	}
+	if cluster.IsOCS() {
+		c.Await("the GPU time in the scheduler's accounting", func() bool {
+			out, _ := alice.Run("qacct", "-j", job)
+			return strings.Contains(out, "gpu_seconds")
+		})
+	}
+}

@@ -117,6 +117,9 @@ func TestWhyAJobGetsNoGPU(t *testing.T) {
 	_, waiter = awaitWhy(c, late, "behind job "+pair+" of alice", "free on node1", "shorter time limit")
 	equal(t, "the latest start behind it", time.Until(waiter.LatestStart).Round(10*time.Minute), 3*time.Hour)
 
+	contains(t, alice.Must("gpulease", "status", "--cluster", "--html"), "<!", `"user":"bob"`, `"reason":"behind job `+pair, `"hours":[`)
+	contains(t, alice.On("node1").Must("gpulease", "status", "--html"), "GPUs of node1", `"job":"`+holder+`.1"`)
+
 	c.On("node1").Must("gpulease", "drain", "1", "--reason", "fan")
 	awaitWhy(c, pair, "out of service", "GPU 1 of node1: drained: fan")
 	c.On("node1").Must("gpulease", "resume", "1")

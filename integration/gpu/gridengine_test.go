@@ -152,9 +152,13 @@ func (g gridEngine) testUsage(t *testing.T) {
 	}
 }
 
-func (g gridEngine) testConfinement(t *testing.T) {
+func canConfine() bool {
 	mounts, _ := cluster.Exec("findmnt", "-n", "-t", "cgroup,cgroup2", "-O", "rw")
-	if os.Geteuid() != 0 || !strings.Contains(mounts, "cgroup2") && !strings.Contains(mounts, "devices") {
+	return os.Geteuid() == 0 && (strings.Contains(mounts, "cgroup2") || strings.Contains(mounts, "devices"))
+}
+
+func (g gridEngine) testConfinement(t *testing.T) {
+	if !canConfine() {
 		t.Skip("confinement needs root and a writable cgroup hierarchy")
 	}
 	g.Configure(g.settings("interval = \"1s\"\n[confine]\nenabled = true"))

@@ -31,11 +31,13 @@ func TestMain(m *testing.M) {
 		why, _, _ := strings.Cut(cmp.Or(out, fmt.Sprint(err)), "\n")
 		switch {
 		case err == nil && strings.Contains(out, "GPU "):
+			*hipProgram = ""
+		case !hasCardOnBus() && hasAMD():
 		case hasCardOnBus():
 			fmt.Printf("test-gpu: FAIL: this host has an NVIDIA card, but nvidia-smi lists none (%s)\n", strings.TrimSuffix(why, ": "))
 			os.Exit(1)
 		default:
-			fmt.Println("test-gpu: skipped: this host has no NVIDIA GPU")
+			fmt.Println("test-gpu: skipped: this host has no NVIDIA or AMD GPU")
 			return
 		}
 	}
@@ -75,6 +77,7 @@ func driverLibrary(name string) string {
 // card is a GPU in `gpulease status --json`.
 type card struct {
 	Label, UUID, Name, State, Reason string
+	BusID                            string `json:"bus_id"`
 	Fault                            bool
 	TotalMiB                         int  `json:"memory_total_mib"`
 	Processes                        *int `json:"process_count"`
@@ -200,6 +203,10 @@ func findCards(t *testing.T) host {
 func TestHost(t *testing.T) {
 	if *cudaProgram == "" {
 		t.Skip("only make test-gpu uses this host's GPUs")
+	}
+	if hasAMD() {
+		testAMDHost(t)
+		return
 	}
 	h := findCards(t)
 	t.Run("probe", h.testProbe)

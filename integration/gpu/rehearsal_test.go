@@ -49,7 +49,8 @@ func (f fakeHost) test(pattern string, variables ...string) (string, error) {
 		"-u", "CUDA_VISIBLE_DEVICES", "GPULEASE_PREBUILT=1",
 		"PATH=" + f.Path("driver") + ":/usr/sbin:/usr/bin:/sbin:/bin", "LD_LIBRARY_PATH=" + f.Path("driver"),
 	}, variables...)
-	return cluster.Exec("env", append(args, self, "-test.v", "-test.run", pattern, "-gpu.cuda", f.Path("cuda"), "-gpu.sysfs", f.Path("sys"))...)
+	return cluster.Exec("env", append(args, self, "-test.v", "-test.run", pattern, "-gpu.cuda", f.Path("cuda"),
+		"-gpu.hip", f.Path("hip"), "-gpu.sysfs", f.Path("sys"))...)
 }
 
 func TestRehearsalPasses(t *testing.T) {
@@ -102,7 +103,7 @@ func TestRehearsalKeepsToCUDAVisibleDevices(t *testing.T) {
 func TestRehearsalWithoutAGPU(t *testing.T) {
 	f := newFakeHost(t, "no cards")
 	out, err := f.test("^TestHost$")
-	if err != nil || out != "test-gpu: skipped: this host has no NVIDIA GPU\n" {
+	if err != nil || out != "test-gpu: skipped: this host has no NVIDIA or AMD GPU\n" {
 		t.Errorf("without a card: %q, %v", out, err)
 	}
 	f.Write("sys/bus/pci/devices/0000:03:00.0/vendor", "0x10de\n")

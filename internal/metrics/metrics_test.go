@@ -2,9 +2,13 @@ package metrics
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/json"
 	"flag"
+	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -65,14 +69,36 @@ func TestTheExampleAlertsAreValidAndFire(t *testing.T) {
 	promtool(t, nil, "test", "rules", examples+"alerts_test.yml")
 }
 
-func TestTheExampleAlertsUseOurMetrics(t *testing.T) {
+func TestTheExamplesUseOurMetrics(t *testing.T) {
 	alerts, err := os.ReadFile(examples + "alerts.yml")
-	if err != nil {
+	dashboard, dashboardErr := os.ReadFile(examples + "grafana-dashboard.json")
+	if err := cmp.Or(err, dashboardErr); err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range regexp.MustCompile(`gpulease_\w+`).FindAllString(string(alerts), -1) {
-		if !strings.Contains(string(Render(host())), "# TYPE "+name+" ") {
+	report := host()
+	report.GPUs[0].IdleSeconds, report.GPUs[0].Holders = new(int64(60)), []status.Share{{MemoryMiB: new(int64(1))}}
+	for _, name := range regexp.MustCompile(`gpulease_\w+`).FindAllString(string(alerts)+string(dashboard), -1) {
+		if !strings.Contains(string(Render(report)), "# TYPE "+name+" ") {
 			t.Errorf("there is no metric %s", name)
 		}
 	}
+}
+
+func TestTheDashboardsQueriesAreValid(t *testing.T) {
+	data, err := os.ReadFile(examples + "grafana-dashboard.json")
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	if err := cmp.Or(err, json.Unmarshal(data, &dashboard)); err != nil || len(dashboard.Panels) == 0 {
+		t.Fatal("the dashboard has no panels:", err)
+	}
+	rules := "groups:\n- name: dashboard\n  rules:\n"
+	for i, panel := range dashboard.Panels {
+		rules += fmt.Sprintf("  - {record: panel%d, expr: %q}\n", i, strings.ReplaceAll(panel.Targets[0].Expr, "$host", ".*"))
+	}
+	path := filepath.Join(t.TempDir(), "rules.yml")
+	if err := os.WriteFile(path, []byte(rules), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	promtool(t, nil, "check", "rules", path)
 }
