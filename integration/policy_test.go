@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,14 +27,7 @@ func startPolicyCell(t *testing.T, o cluster.Options) policyCell {
 // recipe returns the one code block of the page that has part.
 func (c policyCell) recipe(part string) string {
 	c.T.Helper()
-	page, err := os.ReadFile(cluster.Checkout() + "/docs/policy.md")
-	c.Check(err)
-	var found []string
-	for _, rest := range strings.Split(string(page), "```sh\n")[1:] {
-		if block, _, _ := strings.Cut(rest, "```"); strings.Contains(block, part) {
-			found = append(found, block)
-		}
-	}
+	found := slices.DeleteFunc(shellBlocks(c.Installation, "policy.md"), func(block string) bool { return !strings.Contains(block, part) })
 	if len(found) != 1 {
 		c.T.Fatalf("%d code blocks of the page have %q", len(found), part)
 	}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -320,23 +319,12 @@ func TestSmallTraps(t *testing.T) {
 	w.expect("qwrap "+tmux+"new -d true", 0, "a tmux server runs already")
 }
 
-// blocks lists the code blocks of one language in a page of the manual.
-func (w workstation) blocks(page, language string) (blocks []string) {
-	data, err := os.ReadFile(filepath.Join(cluster.Checkout(), "docs", page))
-	w.Check(err)
-	for _, rest := range strings.Split(string(data), "```"+language+"\n")[1:] {
-		block, _, _ := strings.Cut(rest, "```")
-		blocks = append(blocks, block)
-	}
-	return blocks
-}
-
 func TestTheGuideForAGroup(t *testing.T) {
 	w := newGroup(t, 5, "")
 	names := strings.NewReplacer("alice", "61102", "@vision", "@61103")
-	w.Configure(w.blocks("workstation.md", "toml")[0])
+	w.Configure(codeBlocks(w.Installation, "workstation.md", "toml")[0])
 	w.Write("prefix/bin/python", "#!/bin/sh\nexec $work 0\n")
-	for _, block := range w.blocks("workstation.md", "sh") {
+	for _, block := range shellBlocks(w.Installation, "workstation.md") {
 		var own string
 		for line := range strings.Lines(names.Replace(block)) {
 			if command, asRoot := strings.CutPrefix(line, "sudo "); asRoot {

@@ -15,7 +15,7 @@ import (
 )
 
 // Sleep stands in line, by the situation that Kept was last given, until it is time for another look.
-// changed reports that the waiter ahead has seen the units change. The error is the context's, or a gate's.
+// changed reports that the units have changed, so that they need a new probe. The error is the context's, or a gate's.
 func (l *Line) Sleep(ctx context.Context) (changed bool, err error) {
 	wasBusy := l.busy()
 	l.busySince.Store(0)
@@ -50,7 +50,7 @@ func (l *Line) Sleep(ctx context.Context) (changed bool, err error) {
 			timer.Reset(l.nextPause())
 		}
 	}
-	changed, l.pause = l.hungUp(), 0
+	changed, l.pause = l.hungUp() || l.rank == 0 && l.holderHasEnded(), 0
 	if !l.isOwnNews() {
 		time.Sleep(time.Duration(min(l.rank, 10)) * pausePerRival)
 	}
@@ -181,6 +181,16 @@ func (l *Line) isNews(gate string, link *Link) bool {
 func (l *Line) isOwnNews() bool {
 	for gate, link := range l.links {
 		if l.isNews(gate, link) && (link.UID == l.Waiter.UID || strings.HasPrefix(gate, "line/")) {
+			return true
+		}
+	}
+	return false
+}
+
+// holderHasEnded reports whether a gate that held a wanted unit was freed.
+func (l *Line) holderHasEnded() bool {
+	for gate, link := range l.links {
+		if link.Closed() && !strings.HasPrefix(gate, "line/") {
 			return true
 		}
 	}

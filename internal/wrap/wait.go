@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"runtime/debug"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/gpu"
@@ -37,7 +38,7 @@ func (s *search) wait(ctx context.Context, r result, limit time.Duration) result
 			said, saidAt = now, time.Now()
 		}
 		s.detached.settle()
-		changed, err := s.line.Sleep(sleep)
+		changed, err := s.sleep(sleep)
 		if err != nil {
 			break
 		}
@@ -47,6 +48,14 @@ func (s *search) wait(ctx context.Context, r result, limit time.Duration) result
 		r = s.tryAgain(ctx)
 	}
 	return r
+}
+
+// sleep turns off the collection of garbage that Go makes every two minutes. In a long line, that costs more than all the rest.
+func (s *search) sleep(ctx context.Context) (changed bool, err error) {
+	const mostMemory = 32 << 20
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(mostMemory))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	return s.line.Sleep(ctx)
 }
 
 // tryAgain follows changes to the configuration, and the end of the allocation.

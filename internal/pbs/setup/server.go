@@ -261,8 +261,7 @@ func (p *planner) prepareForScripts() {
 }
 
 // planRenaming gives the hosts more rights only where the site has asked for names, or for an end to idle jobs.
-// Without flatuid, the
-// server may not trust a job's owner on an execution host.
+// Without flatuid, the server may not trust a job's owner on an execution host.
 func (p *planner) planRenaming() {
 	switch {
 	case p.site.server.Is("flatuid"):
