@@ -76,7 +76,7 @@ lint: lint-python
 	golangci-lint run
 	shellcheck $(SCRIPTS)
 
-SOAK_JOBS ?= 2000
+SOAK_JOBS ?= 5000
 SOAK_SEED ?= 1
 soak: build
 	$(GO) test -count=1 -timeout 2h -v -run '^TestSoak' ./integration -soak.jobs $(SOAK_JOBS) -soak.seed $(SOAK_SEED)
