@@ -2,9 +2,7 @@ package page
 
 import (
 	"bytes"
-	"crypto/sha256"
 	_ "embed"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,18 +31,11 @@ func (p *Page) Write(w io.Writer) error {
 	if err != nil {
 		return fmt.Errorf("encode the page's data: %w", err)
 	}
-	script := textScript + hostsScript + tablesScript + mainScript
-	_, err = io.WriteString(w, strings.NewReplacer(
-		"@STYLE@", style, "@STYLE_HASH@", hash(style), "@SCRIPT@", script, "@SCRIPT_HASH@", hash(script), "@DATA@", data,
-	).Replace(frame))
+	_, err = io.WriteString(w, strings.NewReplacer("@STYLE@", style, "@SCRIPT@", script(), "@DATA@", data).Replace(frame))
 	return err
 }
 
-// hash names a script or a style in the Content-Security-Policy, which forbids all others.
-func hash(source string) string {
-	sum := sha256.Sum256([]byte(source))
-	return "sha256-" + base64.StdEncoding.EncodeToString(sum[:])
-}
+func script() string { return textScript + hostsScript + tablesScript + mainScript }
 
 // encode gives each host and each job a line. encoding/json escapes "<", so no name can end the block.
 func (p *Page) encode() (string, error) {
