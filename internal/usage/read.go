@@ -184,20 +184,18 @@ func (h *History) readLines(path string, r io.Reader, owner *user) error {
 	lines := bufio.NewScanner(r)
 	lines.Buffer(h.buffer, lineLimit)
 	damaged, first := 0, ""
-	for number := 1; damaged < damageLimit && lines.Scan(); number++ {
-		line := strings.TrimSpace(strings.TrimPrefix(lines.Text(), "\uFEFF"))
-		if line == "" {
-			continue
-		}
-		record, err := parse(line)
-		if err != nil {
-			damaged, first = damaged+1, cmp.Or(first, fmt.Sprintf("line %d: %v", number, err))
+	for line := range parseLines(lines) {
+		if line.err != nil {
+			damaged, first = damaged+1, cmp.Or(first, fmt.Sprintf("line %d: %v", line.number, line.err))
+			if damaged >= damageLimit {
+				break
+			}
 			continue
 		}
 		if owner != nil { // a command that still runs is asked
-			record.User, record.Running = owner.name, false
+			line.record.User, line.record.Running = owner.name, false
 		}
-		h.Add(record)
+		h.Add(line.record)
 		if h.count > recordLimit {
 			return errTooMany
 		}

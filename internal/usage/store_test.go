@@ -3,8 +3,10 @@ package usage
 import (
 	"bytes"
 	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -167,6 +169,30 @@ func FuzzRead(f *testing.F) {
 			if report.Total.GPUHours < 0 {
 				t.Errorf("%v GPU-hours", report.Total.GPUHours)
 			}
+		}
+	})
+}
+
+func FuzzBothDecodersAgree(f *testing.F) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for job := range 60 {
+		line, err := realistic(random, job, job).Line()
+		must(f, err)
+		if _, ok := decodeQuickly(string(line)); !ok {
+			f.Fatalf("the quick decoder gives up on a usual record: %s", line)
+		}
+		f.Add(string(line))
+	}
+	for _, line := range []string{
+		`{"job":"1","job":"\ud800","gpus":[{"fraction":0.10,"fraction":1}]}`, `{"started":"2026-01-01T1:00:00,5+24:00"}`,
+		`{"gpus":[{"share_mib":01}]}`, `{"gpus":[{"energy_joules":1e3}]}`, `{"Job":"1"} x`,
+	} {
+		f.Add(line)
+	}
+	f.Fuzz(func(t *testing.T, line string) {
+		quick, ok := decodeQuickly(line)
+		if slow, err := decodeSlowly(line); ok && (err != nil || !reflect.DeepEqual(quick, slow)) {
+			t.Errorf("encoding/json reads this otherwise (error %v): %s", err, line)
 		}
 	})
 }
