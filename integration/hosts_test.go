@@ -134,7 +134,7 @@ func TestDoctorReportsACardThatTheDriverDoesNotHave(t *testing.T) {
 	w.Check(os.Symlink("../drivers/vfio-pci", w.Path(card, "driver")))
 	smi := w.Write("nvidia-smi", "#!/bin/sh\necho No devices were found\nexit 6\n")
 	w.Configure(fmt.Sprintf("[probe]\nsource = \"nvidia-smi\"\nnvidia_smi = %q\nsysfs = %q", smi, w.Path("sys")))
-	w.expect("gpulease doctor", 1, "no GPU is found", "the NVIDIA card at 0000:03:00.0 is on the PCI bus, but its driver is vfio-pci")
+	w.expect("gpulease doctor", 1, "no GPU is found", "the NVIDIA card at 0000:03:00.0 is on the PCI bus", "its driver is vfio-pci")
 }
 
 func TestAUnifiedMemoryCardIsAskedForBySize(t *testing.T) {

@@ -122,7 +122,7 @@ func TestTheSensorAlwaysAnswersAndStaysSmall(t *testing.T) {
 	} {
 		trouble()
 		in.Await("no GPU to be offered", func() bool { return strings.Contains(sensor.Ask(), ":gpu:0\n") })
-		contains(t, sensor.Ask(), ":gpu_total:16\n", ":gpu_state:v1/problem~")
+		contains(t, sensor.Ask(), ":gpu_total:16\n", ":gpu_state:v1/", "/problem~")
 		in.Configure("timeout = \"2s\"")
 		in.SetGPUs(sensor.Host, cluster.GPUs(sensor.Host, 16))
 		in.Await("the GPUs to return", func() bool { return strings.Contains(sensor.Ask(), ":gpu:16\n") })
