@@ -43,12 +43,15 @@ func (s site) spansHosts(host string) bool {
 func TestHookReportsWhatAJobIsCountedUnder(t *testing.T) {
 	r := withHook(t)
 	contains(t, read(r.path("calls")), "create resource gpu_seconds type=long,flag=r")
+	write(t, r.path("home/mom_priv/hooks/resourcedef"), "gpu_seconds type=long flag=r\ngpu_joules type=long flag=r\n")
 	r.meter(r.host, 100)
 	r.outcome(begin, "1.master", "project", "vision", "Account_Name", "grant 7")
 	r.outcome(launch, "1.master")
 	equal(t, "whether a job on one host spans hosts", r.spansHosts(r.host), false)
 	r.meter(r.host, 130)
-	contains(t, strings.Join(r.outcome(epilogue, "1.master").Used, " "), "gpu_seconds=", "gpu_joules=60")
+	used := strings.Join(r.outcome(epilogue, "1.master").Used, " ")
+	contains(t, used, "gpu_seconds=", "gpu_joules=60")
+	equal(t, "whether a resource that the server lacks is set", strings.Contains(used, "gpu_idle_seconds"), false)
 	contains(t, r.record(r.host, "1.master"), `"project":"vision","account":"grant 7","group":"alice","queue":"workq"`)
 
 	// The recording has no project, like the event of an earlier release's hook file.
@@ -131,6 +134,7 @@ func TestRealAccounting(t *testing.T) {
 		c.stop(id)
 		contains(t, c.output(id), "gpulease: GPU 0")
 		equal(t, "the status and the energy", c.attribute(id, "Exit_status")+" "+c.attribute(id, "resources_used.gpu_joules"), "0 5")
+		contains(t, c.attribute(id, "resources_used.walltime"), "00:00:")
 		c.root("master", "gpulease doctor")
 	})
 	c.root("master", "qselect -x | xargs qdel -x; gpulease setup pbs --undo --apply")

@@ -261,11 +261,10 @@ func TestRealSites(t *testing.T) {
 	c.offers("node1", "ngpus", "4")
 	contains(t, c.started(c.submit("-l select=1:ngpus=2"), 1), "cuda=[0,1]")
 	c.drain()
-	c.root("master", "gpulease doctor; gpulease setup pbs --undo --apply")
+	c.root("master", "gpulease doctor; qselect -x | xargs qdel -x; gpulease setup pbs --undo --apply")
 	equal(t, "the server after an undo", c.root("master", snapshot), before)
 	c.offers("node1", "ngpus", "3")
 
-	c.root("master", "qselect -x | xargs -r qdel -x")
 	qmgr("unset queue workq resources_max.ngpus,resources_default.ngpus\nunset node node1,node2 resources_available.ngpus")
 	c.configure("")
 	c.root("master", "gpulease setup pbs --apply")

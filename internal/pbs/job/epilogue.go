@@ -31,8 +31,11 @@ func epilogue(ctx context.Context, m *mom.Host, e event, a *answer) {
 	if err != nil {
 		e.logf("not released yet: %v", err)
 	}
+	defined := m.Defined() // one unknown name makes the server drop all of the job's resources_used, also cput and walltime
 	for _, total := range totalsOf(e, used) {
-		a.add("used", total.Name, strconv.FormatInt(total.Value, 10))
+		if slices.Contains(defined, total.Name) {
+			a.add("used", total.Name, strconv.FormatInt(total.Value, 10))
+		}
 	}
 	if e.hasGPUs() && m.IsMixed() { // before the job's end starts a scheduling cycle
 		a.publish(sensor.Settings(m, sensor.Current(ctx, m)))

@@ -130,7 +130,7 @@ def obey(event: "pbs.Event", verb: str, *words: str) -> None:
     elif verb == "used":
         try:
             event.job.resources_used[words[0]] = int(words[1])
-        except Exception as error:  # the site has deleted the resource, or has its own of another type
+        except Exception as error:  # the site has its own resource of that name, of another type
             pbs.logmsg(pbs.LOG_WARNING, "gpulease: " + words[0] + " is not reported: " + str(error))
     elif verb == "run_count":
         event.job.run_count = int(words[0])

@@ -139,7 +139,7 @@ func (p *planner) deleteUnlessBusy(kind, name string, keep func()) {
 		if !client.Says(err, "busy") {
 			return err
 		}
-		p.note("the %s %s is kept, since a job, or one in the history, has asked for it; run this again later", kind, name)
+		p.note("the %s %s is kept, since a job, or one in the history, has asked for it or used it; run this again later", kind, name)
 		keep()
 		return nil
 	})
