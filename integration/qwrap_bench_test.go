@@ -102,7 +102,7 @@ func BenchmarkQwrapLine(b *testing.B) {
 			}
 			time.Sleep(5 * time.Second)
 			for b.Loop() {
-				idleTime := max(20*time.Second, time.Duration(length)*125*time.Millisecond) // several of the last waiter's pauses
+				idleTime := max(20*time.Second, time.Duration(length)*500*time.Millisecond) // about the last waiter's pause
 				before := cpuTime(line)
 				time.Sleep(idleTime)
 				idle := 100 * float64(cpuTime(line)-before) / float64(idleTime)

@@ -23,6 +23,9 @@ const (
 	firstPause    = 40 * time.Millisecond
 	pause         = 2 * time.Second
 	pausePerDepth = 100 * time.Millisecond
+	// Each place beyond farDepth adds pausePerFarDepth as well.
+	farDepth         = 30
+	pausePerFarDepth = 400 * time.Millisecond
 	// pausePerRival lets the waiter whose turn it probably is look first.
 	pausePerRival = 20 * time.Millisecond
 	// A change of depth is passed on at once up to this depth.

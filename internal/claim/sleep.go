@@ -32,10 +32,10 @@ func (l *Line) Sleep(ctx context.Context) (changed bool, err error) {
 	}
 	timer := time.NewTimer(l.nextPause())
 	for !l.hasNews() {
-		wasDeep := l.depth.Load() > 1
+		before := l.depth.Load()
 		l.setDepth(front, false)
-		if wasDeep && l.depth.Load() <= 1 {
-			timer.Reset(pause)
+		if depth := l.depth.Load(); before > 1 && depth < before && depth <= toldDepth {
+			timer.Reset(pause + depthPause(depth))
 		}
 		select {
 		case <-ctx.Done():
@@ -159,7 +159,12 @@ func (l *Line) setDepth(front, wasSilent bool) {
 
 func (l *Line) nextPause() time.Duration {
 	l.pause = min(max(2*l.pause, firstPause), pause)
-	return l.pause*time.Duration(1+l.rank) + time.Duration(min(l.depth.Load(), int64(l.Place)))*pausePerDepth
+	return l.pause*time.Duration(1+l.rank) + depthPause(min(l.depth.Load(), int64(l.Place)))
+}
+
+// depthPause grows faster far back, where it decides what a long line costs.
+func depthPause(depth int64) time.Duration {
+	return time.Duration(depth)*pausePerDepth + time.Duration(max(depth-farDepth, 0))*pausePerFarDepth
 }
 
 // hasNews reports whether a gate was freed, a waiter has hung up, or a silent one answers again.

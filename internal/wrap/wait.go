@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -25,6 +26,7 @@ const quietTime = 2 * time.Second
 func (s *search) wait(ctx context.Context, r result, limit time.Duration) result {
 	s.waited = true
 	defer s.line.Leave()
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // with more, Go wakes a second thread for each question
 	sleep, cancel := context.WithTimeout(ctx, cmp.Or(limit, math.MaxInt64))
 	defer cancel()
 	var said string
