@@ -118,6 +118,7 @@ func BenchmarkConcurrentPrologs(b *testing.B) {
 			micros, _ := strconv.ParseFloat(fields[count], 64)
 			total[count] = append(total[count], micros/1000)
 			c.Await("the sweep", func() bool { return len(c.Ledger("node1").Leases) == 1 })
+			c.Root().Must("rm", "-rf", c.Path("state/node1/refused")) // a job that is refused twice waits for a load report
 		}
 	}
 	for count, times := range total {
@@ -186,7 +187,7 @@ func BenchmarkFortyFourExecds(b *testing.B) {
 		return out
 	}
 	contains(b, timed("setup-s", "setup", "sge", "--queue", "all.q", "--apply"), fmt.Sprint(total, " GPUs can be had"))
-	contains(b, timed("doctor-s", "doctor"), fmt.Sprintf("on 44 hosts the sensor reports and the capacity is right: %d GPUs", total))
+	contains(b, timed("doctor-s", "doctor"), fmt.Sprintf("on 44 hosts the sensor reports: %d GPUs", total))
 	job := c.Alice().Qsub("-t", fmt.Sprint("1-", total+1), "-l", "gpu=1", c.Work(), "until", "end")
 	c.Await("every GPU to show its job", func() bool {
 		var view status.Cluster

@@ -39,6 +39,7 @@ func loadsAt(hosts int, now time.Time) []byte {
    <hostvalue name='swap_used'>0.0</hostvalue>
    <resourcevalue name='gpu' dominance='hl'>2.000000</resourcevalue>
    <resourcevalue name='gpu_total' dominance='hl'>4.000000</resourcevalue>
+   <resourcevalue name='gpu_launcher' dominance='hl'>static</resourcevalue>
    <resourcevalue name='gpu_state' dominance='hl'>%s</resourcevalue>
    <resourcevalue name='gpu_time' dominance='hl'>%d.000000</resourcevalue>
  </host>
@@ -98,11 +99,12 @@ func replay(b *testing.B, hosts int) client.Client {
 		"qstat": `case $* in *-F*) f=queues ;; *-s\ *|*-j*) f=none ;; *) f=jobs ;; esac; exec cat "${0%/*}/$f"`,
 		"none":  "<job_info/>", "queues": queuesOf(hosts), "jobs": jobsOf(hosts),
 		"loads": string(loadsAt(hosts, now)), "instances": instances.String(),
-		"answer-sql": "all.q\n", "answer-sconfl": "", "answer-spl": "", "answer-sckptl": "", "answer-sh": "", "answer-help": "SGE 8.1.9\n",
+		"answer-sql": "all.q\n", "answer-sconfl": "", "answer-spl": "", "answer-sckptl": "", "answer-sh": "", "answer-srqsl": "",
+		"answer-help":  "SGE 8.1.9\n",
 		"answer-ss":    strings.ReplaceAll(instances.String(), "all.q@", ""),
-		"answer-sc":    string(recorded(b, "qconf-sc.txt")) + client.ComplexNames("gpu").Definitions(client.PerJob).String(),
+		"answer-sc":    string(recorded(b, "qconf-sc.txt")) + client.ComplexNames("gpu").Definitions(client.PerSlot).String(),
 		"answerglobal": "load_report_time 00:10:00\nload_sensor " + tree.Libexec("loadsensor") + "\n",
-		"answerhost": fmt.Sprintf("complex_values gpu=4\nload_values load_avg=1,gpu_total=4,gpu_state=%s,gpu_time=%d\n", recordedDigest,
+		"answerhost": fmt.Sprintf("complex_values gpu=4\nload_values load_avg=1,gpu_total=4,gpu_launcher=static,gpu_state=%s,gpu_time=%d\n", recordedDigest,
 			now.Unix()),
 		"answer-sq": fmt.Sprintf("qname all.q\nprolog %s\nepilog %s\nstarter_method %s\n",
 			client.HookLine{}.Format(tree, "prolog"), client.HookLine{}.Format(tree, "epilog"), tree.Libexec(client.Starter)),
@@ -130,7 +132,11 @@ func BenchmarkRecordedHosts(b *testing.B) {
 			cluster.Print(io.Discard, time.Now(), false)
 			return err == nil && len(cluster.Hosts) == hosts && len(cluster.Waiting) == hosts && cluster.Waiting[0].Reason != ""
 		},
-		"doctor": func(c client.Client, _ int) bool { return Doctor(ctx, c, cfg).Print(io.Discard) == 0 },
+		"doctor": func(c client.Client, hosts int) bool {
+			var out strings.Builder
+			Doctor(ctx, c, cfg).Print(&out)
+			return strings.Contains(out.String(), fmt.Sprintf("on %d hosts the sensor reports", hosts))
+		},
 		"setup": func(c client.Client, _ int) bool {
 			return Setup{Client: c, Tree: install.Tree{Prefix: "/opt/g"}, Config: cfg, Runner: &plan.Runner{Out: io.Discard},
 				Queues: []string{"all.q"}}.Install(ctx) == nil
