@@ -62,11 +62,14 @@ func TestRealHeadNode(t *testing.T) {
 		second, array := c.submit("-l gpu=4,walltime=1:00:00"), c.submit("-J 1-2 -l gpu=1")
 		c.says("gpulease why "+second, "taken by job "+first+" of alice", "at the latest")
 		c.says("gpulease why '"+strings.Replace(array, "[]", "[2]", 1)+"'", "behind job "+second)
-		c.root("master", `qmgr -c 'set server max_run_res.gpu = "[u:PBS_GENERIC=8]"'`)
-		c.says("gpulease why "+second, "over a quota", "per-user limit")
+		c.stop(first)
+		c.drain()
+
+		// PBS looks at a quota only while enough GPUs are free.
+		c.root("master", `qmgr -c 'set server max_run_res.gpu = "[u:PBS_GENERIC=2]"'`)
+		c.says("gpulease why "+c.submit("-l gpu=3"), "over a quota", "per-user limit")
 		contains(t, c.fails("master", "alice", "gpulease why 9999"), "no job 9999 waits")
 		c.root("master", "qmgr -c 'unset server max_run_res.gpu'")
-		c.stop(first)
 	})
 	c.test("qwrap submit", func(t *testing.T, c cluster) {
 		words := strings.Fields(c.alice("qwrap -n 2 submit -f $JOB"))

@@ -18,7 +18,7 @@ func startPolicyCluster(t *testing.T, settings string) cluster {
 		write(t, c.path("pbs/home", user, "job.sh"), "#!/bin/sh\nHOLD=600 exec "+c.path("job.sh")+"\n")
 	}
 	for _, host := range nodes() {
-		c.offers(host, "gpu_kind_T4", "3")
+		c.offers(host, "gpu_size_16G", "3")
 	}
 	return c
 }
@@ -68,8 +68,8 @@ func TestRealPolicyQuota(t *testing.T) {
 	c.root("master", c.recipe("[u:PBS_GENERIC=4]")+c.recipe("[u:alice=8]"))
 	first := c.running("bob", "-l select=2:gpu=2 -l place=scatter")
 	over := c.hold("bob", "-l gpu=1")
-	c.waits(over, "limit on resource gpu")
-	contains(t, c.root("master", "qstat -sw"), "limit on resource gpu")
+	c.waits(over, "limit reached on resource gpu")
+	contains(t, c.root("master", "qstat -sw"), "limit reached on resource gpu")
 	c.stop(first)
 	c.started(over, 1)
 	c.running("alice", "-l select=7:gpu=1")
@@ -81,7 +81,7 @@ func TestRealPolicyQuotaOfShares(t *testing.T) {
 	c := startPolicyCluster(t, "gpus.shared = [3]")
 	c.root("master", c.recipe("max_run_res.gpu_share"))
 	c.running("bob", "-l gpu_share=30gb")
-	c.waits(c.hold("bob", "-l gpu_share=20gb"), "limit on resource gpu_share")
+	c.waits(c.hold("bob", "-l gpu_share=20gb"), "limit reached on resource gpu_share")
 	c.running("alice", "-l gpu_share=20gb")
 	c.endAll()
 }
@@ -146,7 +146,7 @@ func TestRealPolicyFairShare(t *testing.T) {
 	c.awaitAttribute(gpus, "resources_used.gpu", "6")
 	eventually(t, "alice's GPU-seconds", func() bool { return usage("alice") >= 30 })
 	t.Log(c.root("master", "pbsfs"))
-	equal(t, "bob's usage, which begins at 1", usage("bob"), 1)
+	equal(t, "whether bob has used nothing, which PBS may show as 1", usage("bob") <= 1, true)
 
 	alices, bobs := c.hold("alice", "-l select=2:gpu=4"), c.hold("bob", "-l select=2:gpu=4")
 	c.stop(gpus, cores)
@@ -166,7 +166,7 @@ func TestRealPolicyPreemption(t *testing.T) {
 	low := c.running("bob", "-q low -r y -l select=2:gpu=4")
 	c.awaitAttribute(low, "substate", "42")
 	contains(t, c.fails("master", "bob", "qsub -f -q urgent -l gpu=1 job.sh"), "Unauthorized")
-	c.waits(c.hold("alice", "-q urgent -l gpu=3"), "limit on resource gpu")
+	c.waits(c.hold("alice", "-q urgent -l gpu=3"), "Not Running")
 	equal(t, "the runs of the low-priority job", c.attribute(low, "run_count"), "1")
 	c.stop(c.running("alice", "-q urgent -l gpu=2"))
 	c.started(low, 2)

@@ -153,7 +153,7 @@ func hookSchedulingTests(c cluster) {
 		id := c.submit("-l select=1:gpu=4:host=node1+1:gpu=1:host=node2")
 		c.offers("node1", "gpu", "3")
 		c.awaitAttribute(id, "alt_id", "not started on node1")
-		c.alice("qdel " + id)
+		eventually(t, "the job to be deleted between two tries", func() bool { _, err := c.try("master", "alice", "qdel "+id); return err == nil })
 		c.drain()
 		c.root("node1", "gpulease resume 3")
 		equal(t, "it has usage records", strings.Contains(c.usage(), `"`+id+`"`), false)
