@@ -6,10 +6,7 @@ import (
 	"strings"
 )
 
-const (
-	batchBytes   = 32 << 10
-	batchesAhead = 8
-)
+const batchBytes = 32 << 10
 
 // parsedLine is a line of a usage file that is not empty.
 type parsedLine struct {
@@ -18,19 +15,24 @@ type parsedLine struct {
 	err    error
 }
 
-// parseLines yields the lines in their order. It parses a few batches ahead, on other processors.
+type lineBatch struct {
+	firstNumber int
+	lines       []string
+}
+
+// parseLines yields the lines in their order.
 func parseLines(lines *bufio.Scanner) iter.Seq[*parsedLine] {
-	return func(yield func(*parsedLine) bool) {
-		var pending []chan []parsedLine
-		for count, more := 0, true; more || len(pending) > 0; {
-			if more && len(pending) < batchesAhead {
-				batch, first, done := nextBatch(lines), count+1, make(chan []parsedLine, 1)
-				go func() { done <- parseBatch(batch, first) }()
-				pending, count, more = append(pending, done), count+len(batch), len(batch) > 0 && lines.Err() == nil
-				continue
+	batches := func(yield func(lineBatch) bool) {
+		for count := 0; lines.Err() == nil; {
+			batch := nextBatch(lines)
+			if len(batch) == 0 || !yield(lineBatch{count + 1, batch}) {
+				return
 			}
-			parsed := <-pending[0]
-			pending = pending[1:]
+			count += len(batch)
+		}
+	}
+	return func(yield func(*parsedLine) bool) {
+		for parsed := range mapAhead(batches, parseBatch) {
 			for i := range parsed {
 				if !yield(&parsed[i]) {
 					return
@@ -47,13 +49,13 @@ func nextBatch(lines *bufio.Scanner) (batch []string) {
 	return batch
 }
 
-func parseBatch(batch []string, firstNumber int) []parsedLine {
-	parsed := make([]parsedLine, 0, min(len(batch), batchBytes/256))
-	for i, line := range batch {
+func parseBatch(batch lineBatch) []parsedLine {
+	parsed := make([]parsedLine, 0, min(len(batch.lines), batchBytes/256))
+	for i, line := range batch.lines {
 		line = strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF"))
 		if line != "" {
 			record, err := parse(line)
-			parsed = append(parsed, parsedLine{firstNumber + i, record, err})
+			parsed = append(parsed, parsedLine{batch.firstNumber + i, record, err})
 		}
 	}
 	return parsed

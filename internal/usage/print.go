@@ -19,38 +19,46 @@ import (
 
 // WriteTable writes the report for people, with a total.
 func (r Report) WriteTable(w io.Writer) error {
-	out := columns{Writer: bufio.NewWriterSize(w, 64<<10)}
-	line := func(row Row, last string, first ...string) {
-		kwh := func(v float64) string { return energy(v * 1000 * joulesPerWh) }
-		age := func(seconds float64) string { return text.Age(time.Duration(seconds) * time.Second) }
-		peak := show(row.PeakMiB, memory)
-		if row.PeakPercent != nil {
-			peak += " (" + percent(*row.PeakPercent) + ")"
-		}
-		turnaround := show(row.Turnaround, age)
-		if row.Running == row.Jobs && row.Jobs > 0 {
-			turnaround = "running"
-		}
-		out.add(append(first, hours(row.GPUHours), show(row.IdleHours, hours), show(row.Efficiency, percent), peak,
-			show(row.KWh, kwh), show(row.Waiting, age), turnaround, last))
+	figures := []string{"GPU-HOURS", "IDLE", "EFFICIENCY", "PEAK MEMORY", "ENERGY", "WAITING", "TURNAROUND"}
+	headings := append([]string{strings.ToUpper(string(r.By)), "JOBS"}, figures...)
+	line := func(row *Row) []string {
+		return tableLine(row, "", cmp.Or(*row.key(r.By), "(none)"), strconv.Itoa(row.Jobs))
 	}
-	headings := []string{"GPU-HOURS", "IDLE", "EFFICIENCY", "PEAK MEMORY", "ENERGY", "WAITING", "TURNAROUND"}
+	total := tableLine(&r.Total, "", "total", strconv.Itoa(r.Total.Jobs))
 	if r.By == ByJob {
 		// The name comes last, where it can be whole without widening every line.
-		out.add(slices.Concat([]string{"JOB", "USER", "HOST"}, headings, []string{"NAME"}))
-		for row := range r.Rows {
-			line(row, row.Name, row.Job, row.User, hostList(row.Hosts))
-		}
-		line(r.Total, text.Count(r.Total.Jobs, "job"), "total", "", "")
-	} else {
-		out.add(append([]string{strings.ToUpper(string(r.By)), "JOBS"}, headings...))
-		for row := range r.Rows {
-			line(row, "", cmp.Or(*row.key(r.By), "(none)"), strconv.Itoa(row.Jobs))
-		}
-		line(r.Total, "", "total", strconv.Itoa(r.Total.Jobs))
+		headings = slices.Concat([]string{"JOB", "USER", "HOST"}, figures, []string{"NAME"})
+		line = func(row *Row) []string { return tableLine(row, row.Name, row.Job, row.User, hostList(row.Hosts)) }
+		total = tableLine(&r.Total, text.Count(r.Total.Jobs, "job"), "total", "", "")
 	}
+	out := columns{Writer: bufio.NewWriterSize(w, 64<<10)}
+	out.add(headings)
+	for cells := range formatRows(r.Rows, line) {
+		out.add(cells)
+	}
+	out.add(total)
 	out.write()
 	return out.Flush()
+}
+
+// tableLine puts a row's figures between cells of users' text.
+func tableLine(row *Row, last string, first ...string) []string {
+	kwh := func(v float64) string { return energy(v * 1000 * joulesPerWh) }
+	age := func(seconds float64) string { return text.Age(time.Duration(seconds) * time.Second) }
+	peak := show(row.PeakMiB, memory)
+	if row.PeakPercent != nil {
+		peak += " (" + percent(*row.PeakPercent) + ")"
+	}
+	turnaround := show(row.Turnaround, age)
+	if row.Running == row.Jobs && row.Jobs > 0 {
+		turnaround = "running"
+	}
+	cells := make([]string, 0, len(first)+8)
+	for _, cell := range first {
+		cells = append(cells, text.Plain(cell))
+	}
+	return append(cells, hours(row.GPUHours), show(row.IdleHours, hours), show(row.Efficiency, percent), peak,
+		show(row.KWh, kwh), show(row.Waiting, age), turnaround, text.Plain(last))
 }
 
 func hours(v float64) string {
@@ -72,8 +80,7 @@ func (c *columns) add(cells []string) {
 	}
 	c.widths = append(c.widths, make([]int, max(len(cells)-len(c.widths), 0))...)
 	for i, cell := range cells {
-		cells[i] = text.Plain(cell)
-		c.widths[i] = max(c.widths[i], utf8.RuneCountInString(cells[i]))
+		c.widths[i] = max(c.widths[i], utf8.RuneCountInString(cell))
 	}
 	c.lines = append(c.lines, cells)
 	if len(c.lines) == linesAtATime {
@@ -116,22 +123,25 @@ func (r Report) WriteCSV(w io.Writer) error {
 		header = append(header, "project", "account", "group", "queue")
 	}
 	_ = out.Write(header) // a failed write is kept for out.Error
-	for row := range r.Rows {
-		figures := []string{
-			csvNumber(&row.GPUHours), csvNumber(row.Efficiency), csvNumber(row.PeakMiB), csvNumber(row.KWh), csvNumber(row.Waiting),
-			csvNumber(row.Turnaround), csvNumber(row.IdleHours), csvNumber(row.PeakPercent), strconv.Itoa(row.Running),
-		}
-		if r.By != ByJob {
-			_ = out.Write(append([]string{escapeFormula(*row.key(r.By)), strconv.Itoa(row.Jobs)}, figures...))
-			continue
-		}
-		_ = out.Write(slices.Concat([]string{
-			escapeFormula(row.Job), escapeFormula(row.Name), escapeFormula(row.User), escapeFormula(strings.Join(row.Hosts, " ")),
-			row.Started.Format(time.RFC3339), row.Ended.Format(time.RFC3339),
-		}, figures, []string{escapeFormula(row.Project), escapeFormula(row.Account), escapeFormula(row.Group), escapeFormula(row.Queue)}))
+	for cells := range formatRows(r.Rows, r.csvLine) {
+		_ = out.Write(cells)
 	}
 	out.Flush()
 	return out.Error()
+}
+
+func (r Report) csvLine(row *Row) []string {
+	figures := []string{
+		csvNumber(&row.GPUHours), csvNumber(row.Efficiency), csvNumber(row.PeakMiB), csvNumber(row.KWh), csvNumber(row.Waiting),
+		csvNumber(row.Turnaround), csvNumber(row.IdleHours), csvNumber(row.PeakPercent), strconv.Itoa(row.Running),
+	}
+	if r.By != ByJob {
+		return append([]string{escapeFormula(*row.key(r.By)), strconv.Itoa(row.Jobs)}, figures...)
+	}
+	return slices.Concat([]string{
+		escapeFormula(row.Job), escapeFormula(row.Name), escapeFormula(row.User), escapeFormula(strings.Join(row.Hosts, " ")),
+		row.Started.Format(time.RFC3339), row.Ended.Format(time.RFC3339),
+	}, figures, []string{escapeFormula(row.Project), escapeFormula(row.Account), escapeFormula(row.Group), escapeFormula(row.Queue)})
 }
 
 // escapeFormula puts an apostrophe before text that a spreadsheet would run as a formula.
@@ -158,15 +168,24 @@ func (r Report) WriteJSON(w io.Writer) error {
 	out := bufio.NewWriter(w)
 	fmt.Fprintf(out, `{"version": %d, "by": %q, "rows": [`, version, r.By)
 	separator := "\n"
-	for row := range r.Rows {
-		line, err := json.Marshal(row)
-		if err != nil {
-			return err
+	for line := range formatRows(r.Rows, toJSONLine) {
+		if line.err != nil {
+			return line.err
 		}
-		fmt.Fprintf(out, "%s%s", separator, line)
+		fmt.Fprintf(out, "%s%s", separator, line.data)
 		separator = ",\n"
 	}
 	total, err := json.Marshal(r.Total)
 	fmt.Fprintf(out, "\n], \"total\": %s}\n", total)
 	return cmp.Or(err, out.Flush())
+}
+
+type jsonLine struct {
+	data []byte
+	err  error
+}
+
+func toJSONLine(row *Row) jsonLine {
+	data, err := json.Marshal(row)
+	return jsonLine{data, err}
 }

@@ -5,6 +5,7 @@ package text
 import (
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -56,13 +57,21 @@ func Age(d time.Duration) string {
 	s := int64(max(d, 0) / time.Second)
 	switch {
 	case s < 60:
-		return fmt.Sprintf("%ds", s)
+		return strconv.FormatInt(s, 10) + "s"
 	case s < 3600:
-		return fmt.Sprintf("%dm%02ds", s/60, s%60)
+		return twoUnits(s/60, "m", s%60, "s")
 	case s < 86400:
-		return fmt.Sprintf("%dh%02dm", s/3600, s%3600/60)
+		return twoUnits(s/3600, "h", s%3600/60, "m")
 	}
-	return fmt.Sprintf("%dd%02dh", s/86400, s%86400/3600)
+	return twoUnits(s/86400, "d", s%86400/3600, "h")
+}
+
+// twoUnits avoids fmt, since a usage report may print millions of durations.
+func twoUnits(large int64, largeUnit string, small int64, smallUnit string) string {
+	if small < 10 {
+		largeUnit += "0"
+	}
+	return strconv.FormatInt(large, 10) + largeUnit + strconv.FormatInt(small, 10) + smallUnit
 }
 
 // Count writes "1 GPU" or "2 GPUs".
