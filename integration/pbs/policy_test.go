@@ -18,7 +18,7 @@ func startPolicyCluster(t *testing.T, settings string) cluster {
 		write(t, c.path("pbs/home", user, "job.sh"), "#!/bin/sh\nHOLD=600 exec "+c.path("job.sh")+"\n")
 	}
 	for _, host := range nodes() {
-		c.offers(host, "gpu_size_16G", "3")
+		c.offers(host, "gpu_mem", "40960mb")
 	}
 	return c
 }
