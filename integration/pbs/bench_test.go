@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/gpulease/gpulease/internal/gpu"
 )
 
 // timeJob prints the nanoseconds from qrun to the job's first command, and from its last
@@ -14,10 +16,27 @@ const timeJob = `id=$(setpriv --reuid alice --regid alice --init-groups qsub -f 
 	sleep 0.9; until test -s %[1]s/marks/stamp && ! test -e /var/spool/pbs/mom_priv/jobs/$id.JB; do sleep 0.01; done
 	stamp=$(cat %[1]s/marks/stamp); echo $((stamp - before)) $(($(date +%%s%%N) - stamp))`
 
-// BenchmarkJob reports the medians of each way in. The ways take turns, so that load hits all alike.
+// timeCall prints the mean nanoseconds of a call from a host to the server.
+const timeCall = `before=$(date +%s%N); for n in {1..20}; do qstat -B >/dev/null; done; echo $((($(date +%s%N) - before) / 20))`
+
+// BenchmarkJob runs on a host with one model of GPU, and on one with two, where the hook has more to ask the server.
 func BenchmarkJob(b *testing.B) {
+	b.Run("one model", func(b *testing.B) {
+		c := startCluster(b)
+		for _, host := range nodes() {
+			c.changeCards(host, func(cards []gpu.Device) []gpu.Device {
+				cards[3].Name, cards[3].MemoryTotalMiB, cards[3].Capability = cards[0].Name, cards[0].MemoryTotalMiB, cards[0].Capability
+				return cards
+			})
+		}
+		timeJobs(b, c)
+	})
+	b.Run("two models", func(b *testing.B) { timeJobs(b, startCluster(b)) })
+}
+
+// timeJobs reports the medians of each way in. The ways take turns, so that load hits all alike.
+func timeJobs(b *testing.B, c cluster) {
 	const rounds, jobsPerTurn = 5, 3
-	c := startCluster(b)
 	c.prepareCgroups()
 	c.configure(`resource = "ngpus"`)
 	write(b, c.path("stamp"), "#!/bin/sh\ndate +%s%N >"+c.path("marks/stamp")+"\n")
@@ -52,7 +71,11 @@ func BenchmarkJob(b *testing.B) {
 	for _, way := range ways {
 		b.Logf("%-12s start %5.0f ms (least %.0f)   end %5.0f ms", way, median(starts[way]), slices.Min(starts[way]), median(ends[way]))
 	}
+	var call float64
+	_, err := fmt.Sscan(c.root("node1", timeCall), &call)
+	must(b, err)
 	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(call/1e6, "ms/server-call")
 	b.ReportMetric(median(starts["gpulease"])/median(starts["pbs_cgroups"]), "hook/pbs_cgroups")
 	b.ReportMetric(median(starts["classic"])-median(starts["nothing"]), "ms-added-by-classic")
 	b.ReportMetric(median(ends["gpulease"])-median(ends["nothing"]), "ms-added-to-end")
