@@ -16,8 +16,9 @@ const timeJob = `id=$(setpriv --reuid alice --regid alice --init-groups qsub -f 
 	sleep 0.9; until test -s %[1]s/marks/stamp && ! test -e /var/spool/pbs/mom_priv/jobs/$id.JB; do sleep 0.01; done
 	stamp=$(cat %[1]s/marks/stamp); echo $((stamp - before)) $(($(date +%%s%%N) - stamp))`
 
-// timeCall prints the mean nanoseconds of a call from a host to the server.
-const timeCall = `before=$(date +%s%N); for n in {1..20}; do qstat -B >/dev/null; done; echo $((($(date +%s%N) - before) / 20))`
+// timeCall prints the mean nanoseconds of a call from a host to the server. It avoids qstat, which sleeps if it is run twice in a second.
+const timeCall = `before=$(date +%s%N); for n in {1..20}; do qmgr -c 'list node node1' >/dev/null; done
+	echo $((($(date +%s%N) - before) / 20))`
 
 // BenchmarkJob runs on a host with one model of GPU, and on one with two, where the hook has more to ask the server.
 func BenchmarkJob(b *testing.B) {
