@@ -9,7 +9,8 @@ import (
 )
 
 // startPolicyCluster starts a cluster for the commands of docs/policy.md, in which job.sh holds its GPUs until it is stopped.
-func startPolicyCluster(t *testing.T, settings string) cluster {
+// It waits until each host counts that many whole GPUs of at least 16G.
+func startPolicyCluster(t *testing.T, settings, whole string) cluster {
 	c := startCluster(t)
 	c.configure(settings)
 	c.root("master", "gpulease setup pbs --apply")
@@ -18,7 +19,7 @@ func startPolicyCluster(t *testing.T, settings string) cluster {
 		write(t, c.path("pbs/home", user, "job.sh"), "#!/bin/sh\nHOLD=600 exec "+c.path("job.sh")+"\n")
 	}
 	for _, host := range nodes() {
-		c.offers(host, "gpu_mem", "40960mb")
+		c.offers(host, "gpu_size_16G", whole)
 	}
 	return c
 }
@@ -64,7 +65,7 @@ func (c cluster) endAll() {
 }
 
 func TestRealPolicyQuota(t *testing.T) {
-	c := startPolicyCluster(t, "")
+	c := startPolicyCluster(t, "", "4")
 	c.root("master", c.recipe("[u:PBS_GENERIC=4]")+c.recipe("[u:alice=8]"))
 	first := c.running("bob", "-l select=2:gpu=2 -l place=scatter")
 	over := c.hold("bob", "-l gpu=1")
@@ -78,7 +79,7 @@ func TestRealPolicyQuota(t *testing.T) {
 }
 
 func TestRealPolicyQuotaOfShares(t *testing.T) {
-	c := startPolicyCluster(t, "gpus.shared = [3]")
+	c := startPolicyCluster(t, "gpus.shared = [3]", "3")
 	c.root("master", c.recipe("max_run_res.gpu_share"))
 	c.running("bob", "-l gpu_share=30gb")
 	c.waits(c.hold("bob", "-l gpu_share=20gb"), "limit reached on resource gpu_share")
@@ -87,7 +88,7 @@ func TestRealPolicyQuotaOfShares(t *testing.T) {
 }
 
 func TestRealPolicyLargeJobs(t *testing.T) {
-	c := startPolicyCluster(t, "")
+	c := startPolicyCluster(t, "", "4")
 	c.root("master", "pbsnodes -o node2")
 	first := c.running("bob", "-l gpu=1,walltime=1:00:00")
 	large := c.alice(c.recipe("walltime=24:00:00"))
@@ -106,7 +107,7 @@ func TestRealPolicyLargeJobs(t *testing.T) {
 }
 
 func TestRealPolicyReservation(t *testing.T) {
-	c := startPolicyCluster(t, "")
+	c := startPolicyCluster(t, "", "4")
 	c.root("master", "pbsnodes -o node2")
 	c.root("master", c.recipe("acl_resv_users"))
 	reserve := func(command, state string) string {
@@ -134,7 +135,7 @@ func TestRealPolicyReservation(t *testing.T) {
 }
 
 func TestRealPolicyFairShare(t *testing.T) {
-	c := startPolicyCluster(t, "")
+	c := startPolicyCluster(t, "", "4")
 	c.root("master", c.recipe("fair_share"))
 	eventually(t, "the hook to reach the hosts", func() bool { return c.hookOnNodes("count_gpus", true) })
 	usage := func(user string) (seconds float64) {
@@ -158,7 +159,7 @@ func TestRealPolicyFairShare(t *testing.T) {
 }
 
 func TestRealPolicyPreemption(t *testing.T) {
-	c := startPolicyCluster(t, "")
+	c := startPolicyCluster(t, "", "4")
 	must(t, exec.Command("cp", "../../examples/preemption-pbs/setup.sh", c.path("setup.sh")).Run())
 	must(t, os.Chmod(c.path("setup.sh"), 0o755))
 	c.root("master", c.path("setup.sh"))
