@@ -11,8 +11,10 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gpulease/gpulease/integration/cluster"
+	"github.com/gpulease/gpulease/internal/claim"
 	"github.com/gpulease/gpulease/internal/config"
 	"github.com/gpulease/gpulease/internal/gpu"
 	"github.com/gpulease/gpulease/internal/hook"
@@ -274,8 +276,41 @@ func TestQwrapSpreadsSimultaneousStarts(t *testing.T) {
 	w.expect(`for i in {1..16}; do qwrap -q -n $((i % 8 ? 1 : 4)) $work 0.1 & done; wait`, 0)
 	equal(t, "finished", len(w.Finished()), 16)
 	equal(t, "double use", w.Doubles(), "")
-	// Each command's GPUs are free by the time that the next one looks.
-	w.expect(`for i in {1..30}; do qwrap -n 4 --busy fail true || exit; done`, 0)
+}
+
+func TestTheGPUsOfACommandThatHasEndedAreSeenToBeFree(t *testing.T) {
+	t.Parallel()
+	w := newWorkstation(t, 16, "")
+	w.expect(`for i in {1..30}; do qwrap -n 16 --busy fail true || exit; done`, 0)
+
+	// Other sockets make the kernel's list long, and the keeper lets go at some moment while that is read.
+	others, host := claim.Bound{}, w.hook().Node
+	defer others.Close()
+	for n := range 900 {
+		w.Check(others.Add(host.Gates.Within("others"), strconv.Itoa(n)))
+	}
+	for round := range 40 {
+		command := w.hold("-n 16")
+		keeper := w.keeperOf(command.Process.Pid)
+		w.Check(keeper.Signal(syscall.SIGSTOP))
+		w.release(command)
+		time.AfterFunc(time.Duration(round)*20*time.Microsecond, func() { _ = keeper.Signal(syscall.SIGCONT) })
+		gates, _, err := host.Holdings()
+		w.Check(err)
+		equal(t, fmt.Sprint("the GPUs that are held in round ", round), len(gates.Holds()), 0)
+	}
+}
+
+func TestWhatAKeeperStartsHoldsNoGPU(t *testing.T) {
+	t.Parallel()
+	w := newWorkstation(t, 1, "")
+	// A mail program delivers in the background too.
+	mail := w.Write("mail", fmt.Sprintf("#!/bin/sh\ntail -f /dev/null --pid=%d >/dev/null 2>&1 &\necho $! >%s\n", os.Getpid(), w.Path("out/mailer")))
+	w.Configure(fmt.Sprintf("interval = '1s'\n[idle]\nwarn_after = '1s'\nnotify = %q\n", mail))
+	w.cards(1, func(c []gpu.Device) { c[0].Utilization = new(0) })
+	w.expect("qwrap sh -c 'until [ -s mailer ]; do sleep 0.1; done'", 0, "has been idle")
+	w.expect("qwrap --busy fail true", 0)
+	w.expect("kill $(cat mailer)", 0)
 }
 
 func TestQwrapSharesOnlyWhenAsked(t *testing.T) {

@@ -136,16 +136,21 @@ func (g Gates) parseTable(table io.Reader) (List, error) {
 
 // ListAfterKeepers is List, once the keepers of commands that have just ended have let go.
 // A GPU is then free for whatever a script starts next.
+//
+// The kernel hands out its table a page at a time, so one list may show a command's gates and miss the keeper that
+// let go meanwhile. A keeper closes its own gate last, so a second list is right either way.
 func (g Gates) ListAfterKeepers() (List, error) {
 	list, err := g.List()
-	deadline, waited := time.Now().Add(time.Second), false
+	if err != nil || len(list.Holds()) == 0 && len(list.Claims()) == 0 {
+		return list, err
+	}
+	deadline := time.Now().Add(time.Second)
 	for name := range list {
 		rest, isKeeper := strings.CutPrefix(name, "keeper/")
 		pid, _, _ := strings.Cut(rest, "/")
 		if number, _ := strconv.Atoi(pid); !isKeeper || !(Peer{PID: number}).Ended() {
 			continue
 		}
-		waited = true
 		if conn, peer, err := g.Connect(name); err == nil {
 			if peer.Ended() && conn.SetReadDeadline(deadline) == nil {
 				_, _ = conn.Read(make([]byte, 1))
@@ -153,8 +158,5 @@ func (g Gates) ListAfterKeepers() (List, error) {
 			_ = conn.Close()
 		}
 	}
-	if waited {
-		return g.List()
-	}
-	return list, err
+	return g.List()
 }

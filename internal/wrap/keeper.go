@@ -127,7 +127,9 @@ func (w Wrapper) Keep(ctx context.Context, args []string) error {
 // A qwrap of an earlier release passes no pipe, for which it returns -1.
 func adopt(numbers []string) (gates []*os.File, pipe int) {
 	for _, fd := range proc.Inherited() {
-		if !slices.Contains(numbers, strconv.Itoa(fd)) {
+		if slices.Contains(numbers, strconv.Itoa(fd)) {
+			unix.CloseOnExec(fd) // or a hung probe, or the site's mail program, would hold the GPUs
+		} else {
 			_ = unix.Close(fd)
 		}
 	}
