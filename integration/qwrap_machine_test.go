@@ -284,13 +284,13 @@ func TestTheGPUsOfACommandThatHasEndedAreSeenToBeFree(t *testing.T) {
 	w.expect(`for i in {1..30}; do qwrap -n 16 --busy fail true || exit; done`, 0)
 
 	// Other sockets make the kernel's list long, and the keeper lets go at some moment while that is read.
-	others, host := claim.Bound{}, w.hook().Node
+	others := claim.Bound{}
 	defer others.Close()
 	for n := range 900 {
-		w.Check(others.Add(host.Gates.Within("others"), strconv.Itoa(n)))
+		w.Check(others.Add(claim.ForHost(w.Dir), strconv.Itoa(n)))
 	}
 	for round := range 40 {
-		command := w.hold("-n 16")
+		command, host := w.hold("-n 16"), w.hook()
 		keeper := w.keeperOf(command.Process.Pid)
 		w.Check(keeper.Signal(syscall.SIGSTOP))
 		w.release(command)

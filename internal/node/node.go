@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gpulease/gpulease/internal/claim"
@@ -31,6 +32,8 @@ type Node struct {
 	Gates  claim.Gates
 	// Prober is that of the maker whose cards the host gives out. It is chosen at the first call.
 	Prober func() probe.Prober
+	// listed is set once the gates have been read.
+	listed *atomic.Bool
 }
 
 // Open reads the configuration of the running binary's tree.
@@ -53,6 +56,7 @@ func New(tree install.Tree, cfg config.Config) *Node {
 		Config: cfg,
 		Store:  ledger.Store{StateDir: string(cfg.StateDir), DataDir: string(cfg.DataDir), Host: install.Host()},
 		Gates:  claim.ForHost(string(cfg.StateDir)),
+		listed: new(atomic.Bool),
 	}
 	n.Prober = sync.OnceValue(n.chooseProber)
 	return n
@@ -85,9 +89,13 @@ func (n *Node) Look(ctx context.Context, depth probe.Depth) (View, error) {
 }
 
 // Holdings reads the gates and then the ledger. A hook commits its lease before it closes its gates,
-// so in this order no holder is missed.
+// so in this order no holder is missed. The first call waits for the keepers of commands that have ended before it.
 func (n *Node) Holdings() (claim.List, *ledger.Ledger, error) {
-	gates, listErr := n.Gates.ListAfterKeepers()
+	list := n.Gates.ListAfterKeepers
+	if n.listed.Swap(true) {
+		list = n.Gates.List
+	}
+	gates, listErr := list()
 	stored, err := n.Store.Read()
 	if err == nil && stored.Missing && gates.HooksRun() {
 		err = fmt.Errorf("hooks run on this host, but their ledger in %s is missing or out of sight; "+
