@@ -40,9 +40,15 @@ var build = sync.OnceValue(func() error {
 	if os.Getenv("GPULEASE_PREBUILT") != "" { // this machine may have no Go
 		return nil
 	}
-	_, err := Exec("make", "-s", "-C", Checkout(), "build")
-	return err
+	return makeLocked("--exclusive", "build")
 })
+
+// makeLocked runs make in the checkout. The tests of several packages run at once and share build/,
+// so one that writes there takes an exclusive lock, and one that reads it a shared one.
+func makeLocked(lock string, args ...string) error {
+	_, err := Exec("flock", append([]string{lock, Checkout(), "make", "-s", "-C", Checkout()}, args...)...)
+	return err
+}
 
 // Exec runs a program, and returns its standard output and error together.
 func Exec(name string, args ...string) (string, error) {
@@ -105,8 +111,7 @@ func awaitKeepers(stateDir string) {
 // Reinstall puts the built files into place, as an upgrade does.
 func (in *Installation) Reinstall() {
 	in.T.Helper()
-	_, err := Exec("make", "-s", "-C", Checkout(), "-o", "build", "install", "PREFIX="+in.Prefix)
-	in.Check(err)
+	in.Check(makeLocked("--shared", "-o", "build", "install", "PREFIX="+in.Prefix))
 }
 
 // Check ends the test on an error.
