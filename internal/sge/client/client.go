@@ -4,6 +4,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/xml"
 	"errors"
@@ -27,10 +28,19 @@ type Client struct {
 // Run runs a command and returns its standard output. It does so in "/", since a hook starts in the job's directory.
 func (c Client) Run(ctx context.Context, name string, args ...string) ([]byte, error) {
 	out, err := run.Command{Path: c.Path(name), Args: args, Env: c.Environ, Dir: "/", Timeout: clientTimeout}.Output(ctx)
-	if exit, ok := errors.AsType[*run.ExitError](err); ok && exit.Stderr == "" {
-		exit.Stderr = string(out) // some refusals go to standard output
+	if exit, ok := errors.AsType[*run.ExitError](err); ok {
+		exit.Stderr = refusals(cmp.Or(exit.Stderr, string(out))) // some go to standard output
 	}
 	return out, err
+}
+
+// refusals leaves out the lines in which qconf lists what it did change, since they can crowd out the cause.
+func refusals(message string) string {
+	isChange := func(line string) bool {
+		words := strings.Fields(line)
+		return len(words) > 1 && strings.Contains(words[0], "@") && slices.Contains([]string{"added", "modified", "removed"}, words[1])
+	}
+	return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(message)), isChange), "")
 }
 
 // DecodeXML copes with the control characters and stray bytes that Grid Engine

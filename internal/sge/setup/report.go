@@ -32,6 +32,11 @@ type hostReport struct {
 	knowsKinds    bool // unlike an earlier release
 }
 
+// hasWholeReport tells a sensor's report, however old, from what the qmaster has kept of one.
+func hasWholeReport(load client.Settings, n client.Names) bool {
+	return load.Get(n.State) != "" && load.Get(n.Total) != ""
+}
+
 // readReport judges a host's load values. every is the time between its reports.
 // The qmaster keeps a silent sensor's last values, so only their time stamp shows it.
 func readReport(name string, load client.Settings, n client.Names, every time.Duration, now time.Time) hostReport {
@@ -42,7 +47,7 @@ func readReport(name string, load client.Settings, n client.Names, every time.Du
 	switch silence := now.Sub(time.Unix(int64(stamp), 0)); {
 	case !r.up:
 		r.Problem = "its execd does not report"
-	case load.Get(n.State) == "":
+	case !hasWholeReport(load, n):
 		r.Problem = "its load sensor does not report"
 	case silence > 3*every+clockSlack:
 		r.Problem = fmt.Sprintf("its load sensor has been silent for %v, or its clock is wrong", silence.Round(time.Second))

@@ -101,37 +101,22 @@ func notReady(hosts []execHost) error {
 		"and run gpulease doctor there" + problems)
 }
 
-// stillReporting names a host whose sensor has not stopped.
-func stillReporting(hosts []execHost) error {
-	if i := slices.IndexFunc(hosts, func(h execHost) bool { return h.report.reporting }); i >= 0 {
-		return fmt.Errorf("%s still reports GPUs; is the sensor also named in the global load_sensor?", hosts[i].name)
-	}
-	return nil
-}
-
 // launcherStep keeps the hook lines from starting with an earlier release's launcher, which is a shell script.
 func (s Setup) launcherStep(at site) plan.Step {
-	var hostNames []string
-	for _, h := range at.hosts {
-		hostNames = append(hostNames, h.name)
-	}
+	old := hostNames(at.hosts)
 	return s.pollStep("see that every host has this release's launcher", at, func(ctx context.Context) (pending, err error) {
 		r := &reader{ctx: ctx, client: s.Client}
-		hosts := r.hosts(hostNames)
-		hostNames = nil
-		for _, h := range hosts {
-			if h.hasOldLauncher(at.names) {
-				hostNames = append(hostNames, h.name)
-				pending = fmt.Errorf("an earlier release runs on %s; install this one there first", strings.Join(hostNames, ", "))
-			}
+		old = hostNames(slices.DeleteFunc(r.hosts(old), func(h execHost) bool { return !h.hasOldLauncher(at.names) }))
+		if len(old) > 0 {
+			pending = fmt.Errorf("an earlier release runs on %s; install this one there first", strings.Join(old, ", "))
 		}
 		return pending, r.err
 	})
 }
 
-// waitStep updates the reports of at's hosts until check has nothing against them.
-func (s Setup) waitStep(until string, at site, check func([]execHost) error) plan.Step {
-	return s.pollStep("wait for the sensors to "+until, at, func(ctx context.Context) (pending, err error) {
+// reportStep updates the reports of at's hosts until all are ready.
+func (s Setup) reportStep(at site) plan.Step {
+	return s.pollStep("wait for the sensors to report", at, func(ctx context.Context) (pending, err error) {
 		loads, err := readLoads(ctx, s.Client, at.names, nil)
 		if err != nil {
 			return nil, err
@@ -139,24 +124,42 @@ func (s Setup) waitStep(until string, at site, check func([]execHost) error) pla
 		for i, h := range at.hosts {
 			at.hosts[i].report = at.judge(h, loads[h.name])
 		}
-		return check(at.hosts), nil
+		return notReady(at.hosts), nil
 	})
 }
 
-// pollStep repeats check until nothing is pending, for as long as the hosts' reports may need.
 func (s Setup) pollStep(what string, at site, check func(context.Context) (pending, err error)) plan.Step {
-	var slowest time.Duration
-	for _, host := range at.hosts {
-		slowest = max(slowest, reportTime(host.configured(at.global, "load_report_time")))
-	}
-	// One report brings the new configuration, one starts the sensor, and one carries its values.
-	patience := 4*slowest + s.Config.Probe.Timeout.Duration + 30*time.Second
-	return plan.Step{What: fmt.Sprintf("%s, for up to %v", what, patience), Do: func(ctx context.Context) error {
-		for deadline := time.Now().Add(patience); ; time.Sleep(min(max(slowest/10, 250*time.Millisecond), 3*time.Second)) {
-			pending, err := check(ctx)
-			if err != nil || pending == nil || time.Now().After(deadline) {
-				return cmp.Or(err, pending)
-			}
-		}
+	return plan.Step{What: fmt.Sprintf("%s, for up to %v", what, s.patience(at)), Do: func(ctx context.Context) error {
+		return s.poll(ctx, at, check)
 	}}
+}
+
+// poll repeats check until nothing is pending, for as long as the hosts' reports may need.
+func (s Setup) poll(ctx context.Context, at site, check func(context.Context) (pending, err error)) error {
+	pause := min(max(at.slowestReport()/10, 250*time.Millisecond), 3*time.Second)
+	for deadline := time.Now().Add(s.patience(at)); ; time.Sleep(pause) {
+		pending, err := check(ctx)
+		if err != nil || pending == nil || time.Now().After(deadline) {
+			return cmp.Or(err, pending)
+		}
+	}
+}
+
+// patience allows for one report that brings the new configuration, one that starts the sensor, and one that carries its values.
+func (s Setup) patience(at site) time.Duration {
+	return 4*at.slowestReport() + s.Config.Probe.Timeout.Duration + 30*time.Second
+}
+
+func (at site) slowestReport() (slowest time.Duration) {
+	for _, h := range at.hosts {
+		slowest = max(slowest, reportTime(h.configured(at.global, "load_report_time")))
+	}
+	return slowest
+}
+
+func hostNames(hosts []execHost) (names []string) {
+	for _, h := range hosts {
+		names = append(names, h.name)
+	}
+	return names
 }

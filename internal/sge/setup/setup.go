@@ -97,7 +97,7 @@ func (s Setup) Install(ctx context.Context) error {
 		return err
 	}
 	if mustWait {
-		err = s.Runner.Run(ctx, s.waitStep("report", at, notReady))
+		err = s.Runner.Run(ctx, s.reportStep(at))
 		err = cmp.Or(errors.Unwrap(err), err) // the runner adds that the steps stand, but they will not
 	}
 	found := append(review(at, s.Replace), ofJobs...)

@@ -39,15 +39,15 @@ func survey(ctx context.Context, c client.Client, tree install.Tree, resource co
 	at.product, _, _ = strings.Cut(r.text("-help"), "\n")
 	_, noSystemd := os.Stat("/run/systemd/system")
 	at.hasSystemd = noSystemd == nil
-	var hostNames []string
+	var reached []string
 	for i, q := range at.queues {
 		at.queues[i].chosen = choose(q)
 		if at.queues[i].chosen {
-			hostNames = append(hostNames, q.hosts...)
+			reached = append(reached, q.hosts...)
 		}
 	}
-	slices.Sort(hostNames)
-	at.hosts = r.hosts(slices.Compact(hostNames))
+	slices.Sort(reached)
+	at.hosts = r.hosts(slices.Compact(reached))
 	groups, submitHosts, adminHosts := r.groups(at.queues), r.hostSet("-ss"), r.hostSet("-sh")
 	source, err := config.Read(tree.Config())
 	if err != nil || r.err != nil {

@@ -158,6 +158,18 @@ func (u *undoPlan) restoreComplexes(at site, record undoRecord, uses client.Sett
 	}
 }
 
+// loadValues names those that must be gone in the end: the ones that only our sensor reports, and those of removed complexes.
+func (u *undoPlan) loadValues(n client.Names) []string {
+	names := []string{n.State, n.Time}
+	for name, was := range u.complexes {
+		if was == "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // namesComplex reports whether settings have name=VALUE in a list.
 func namesComplex(settings, name string) bool {
 	return strings.Contains(strings.NewReplacer(",", " ", "\n", " ", "=", "= ").Replace(" "+settings), " "+name+"= ")
@@ -245,11 +257,7 @@ func (s Setup) undoSteps(at site, u undoPlan, unhook []plan.Step) []plan.Step {
 	steps = append(steps, s.quotaSteps(at, at.quotaWithout(func(execHost) bool { return true }))...)
 	steps = slices.Concat(steps, s.capacitySteps("restore the capacity of", at.names, first),
 		s.valueSteps("remove the kinds of GPU from", "-dattr", values), unhook, sensorSteps)
-	if slices.ContainsFunc(at.hosts, func(h execHost) bool { return h.load.Get(at.names.State) != "" }) &&
-		at.complexes.Find(at.names.State) != nil {
-		// A complex cannot be removed while a host has a load value for it.
-		steps = append(steps, s.waitStep("stop", at, stillReporting))
-	}
+	steps = append(steps, s.stopSteps(at, u.loadValues(at.names))...)
 	if len(added) > 0 {
 		steps = append(steps, qconfStep(s.Client, "remove the capacity",
 			append([]string{"-dattr", "exechost", "complex_values", at.names.GPU + "=0"}, added...)...))
