@@ -3,7 +3,7 @@
 # Its own tests, and those of every Grid Engine that depend most on the product.
 OCS_JOBS  = ANameNever|ASuspendedJob|ADirectoryThat|AJobThatSystemd|AConfinedJob|EveryEnding|OrdinaryJobs
 OCS_HEAD  = WhyAJob|AnIdleJobIs|AManagerDrains|AJobIsCounted|Policy|AKilledLauncher|NoVariableActs
-OCS_TESTS ?= ^Test(OCS|$(OCS_JOBS)|$(OCS_HEAD)|EachHostLeases|ThePreemption|QwrapNames)
+OCS_TESTS ?= ^Test(OCS|$(OCS_JOBS)|$(OCS_HEAD)|EachHostLeases|ThePreemption|QwrapNames|UndoClears)
 
 .PHONY: test-ocs
 
